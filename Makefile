@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run setup test lint lock docs
+
+run: setup
+	@$(BIN)/snakemake --quiet rules host progress --cores all $(ARGS)
+
+setup: .venv/complete
+
+# uv comes first, from the same lock and with its hashes, and installs the rest.
+.venv/complete: envs/host.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "samestep needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	@awk '/^[^ ]/ {keep = /^uv==/} keep' envs/host.txt > .venv/uv.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes -r .venv/uv.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes --compile-bytecode -r envs/host.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	@touch $@
+
+lint: setup
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lock: setup
+	$(BIN)/samestep lock --out envs --host
+
+docs: setup
+	$(BIN)/python -m samestep.study.manual

@@ -1,0 +1,24 @@
+"""Where things are: shipped files, the cache, and a study's results."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+WORKER = PACKAGE / "worker"
+SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+"""Holds Snakefile, config.yaml, workflow/, envs/ and docker/, in a wheel as in a checkout."""
+
+RESULTS = Path("results")
+RAW = RESULTS / "raw"
+STATE = Path(".snakemake/samestep")
+PLAN_VARIABLE = "SAMESTEP_PLAN"
+"""Tells a job where the running study is stored."""
+
+
+def cache() -> Path:
+    """Environments and downloads, shared by all of a user's studies."""
+    if chosen := os.environ.get("SAMESTEP_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "samestep")

@@ -1,0 +1,157 @@
+"""What the measuring jobs store under results/raw/, one JSON file a job."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .errors import UserError
+from .files import write_text
+
+FORMAT_VERSION = 1
+Status = Literal["ok", "skipped", "unsupported", "out_of_memory", "timeout", "error"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    def save(self, path: Path) -> None:
+        write_text(path, self.model_dump_json())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise UserError(f"{path} is damaged. Delete it, and run again.") from None
+
+
+class Inputs(Record):
+    """Written after a workload's arrays, so it also marks their folder as complete."""
+
+    source: str
+    samples: int
+    checksums: dict[str, str]
+
+
+class Hardware(Record):
+    cpu: str
+    cores: int
+    memory_gb: int
+    gpu: str = ""
+
+    @property
+    def label(self) -> str:
+        gpu = f", {self.gpu}" if self.gpu else ""
+        cores = f"{self.cores} core{'s' * (self.cores != 1)}"
+        return f"{self.cpu}, {cores}, {self.memory_gb} GB{gpu}"
+
+
+class Turn(Record):
+    """`steps` steps took `seconds`. The counters cover `wall_s`, lead-in steps included."""
+
+    steps: int
+    seconds: float
+    lead: int = 0
+    step_s: tuple[float, ...] = ()
+    loss: float | None = None
+    wall_s: float = 0.0
+    cpu_s: float = 0.0
+    cores: int = 1
+    other_s: float | None = None
+    steal_s: float = 0.0
+    throttled_s: float = 0.0
+    thermal_events: int = 0
+    page_faults: int = 0
+    disturbance: str = ""
+    """What disturbed the turn, if anything did."""
+    retaken: bool = False
+    """A later turn replaced this one."""
+
+    @property
+    def step_ms(self) -> float:
+        return 1000 * self.seconds / self.steps
+
+
+class Parity(Record):
+    verdict: Literal["verified", "differs", "unchecked"]
+    detail: str = ""
+    errors: dict[str, float] = {}
+    """The largest relative error of each kind of tensor."""
+    by_design: tuple[str, ...] = ()
+
+
+class Telemetry(Record):
+    """A GPU's counters over the steady turns. None where the card doesn't offer one."""
+
+    utilisation_percent: float | None = None
+    memory_mb: float | None = None
+    power_w: float | None = None
+    energy_j_per_sample: float | None = None
+    sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    other_processes: int | None = None
+
+
+class Description(Record):
+    """What the worker says of itself after its last turn."""
+
+    parameters: int
+    device: str
+    compiled: str
+    dropout_rates: tuple[float, ...]
+    threads: int
+    affinity: tuple[int, ...]
+    tf32: bool
+    peak_memory_mb: float
+    device_memory_mb: float | None
+    versions: dict[str, str]
+    diverged: bool
+
+
+class CellRecord(Record):
+    format_version: int = FORMAT_VERSION
+    status: Status
+    reason: str = ""
+    node: str = ""
+    started_at: float = 0.0
+    ended_at: float = 0.0
+    hardware: Hardware | None = None
+    environment_id: str = ""
+    import_s: float | None = None
+    build_s: float | None = None
+    first_step: Turn | None = None
+    warmup: tuple[Turn, ...] = ()
+    steady: tuple[Turn, ...] = ()
+    settled: bool = False
+    tail: Turn | None = None
+    worker: Description | None = None
+    parity: Parity = Parity(verdict="unchecked", detail="the cell did not run")
+    rnn_kernel: str = ""
+    telemetry: Telemetry | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Another try might give more."""
+        return self.status != "ok" or self.parity.verdict == "unchecked"
+
+
+class Round(Record):
+    """The turns of one set of fresh processes, by the name of the entrant."""
+
+    turns: dict[str, tuple[Turn, ...]]
+
+
+class HeadToHeadRecord(Record):
+    format_version: int = FORMAT_VERSION
+    node: str = ""
+    started_at: float = 0.0
+    ended_at: float = 0.0
+    hardware: Hardware | None = None
+    rounds: tuple[Round, ...] = ()
+    in_pairs: bool = False
+    failures: dict[str, str] = {}
+    stopped_by: str = ""
