@@ -1,0 +1,1 @@
+"""One module per way of training. Each offers what `protocol.Backend` lists."""

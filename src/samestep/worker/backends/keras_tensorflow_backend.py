@@ -1,0 +1,75 @@
+"""Keras on TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ..protocol import Arrays, Json, Task
+from . import tensorflow_framework
+from .keras_trainer import KerasTrainer, optimise
+from .tensorflow_framework import configure, describe, profile, set_tf32
+
+__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+
+
+class KerasTensorflowTrainer(KerasTrainer):
+    framework = tensorflow_framework
+
+    def compile_options(self) -> Json:
+        options: dict[str, Json] = {
+            "auto": {},
+            "false": {"run_eagerly": True, "jit_compile": False},
+            "true": {"jit_compile": False},
+            "xla": {"jit_compile": True},
+        }
+        return options[self.task.compile]
+
+    def feed(self, data: Arrays) -> Any:
+        size, by_hand = self.task.batch_size, self.task.loop == "hand"
+        pair = data["x"], data["y"]
+        if by_hand != (self.task.feed == "loader"):
+            with tf.device(tensorflow_framework.device_of(self.task)):
+                return super().feed(data)
+        if by_hand:
+            samples = tf.data.Dataset.from_tensor_slices(pair).shuffle(len(data["x"]))
+            return samples.batch(size, drop_remainder=True).repeat().prefetch(tf.data.AUTOTUNE)
+        # `fit` would wrap a generator in tf.data, and call back into Python for every batch.
+        stacked = tuple(array.reshape(-1, size, *array.shape[1:]) for array in pair)
+        return tf.data.Dataset.from_tensor_slices(stacked).repeat().prefetch(tf.data.AUTOTUNE)
+
+    def hand_step(self) -> Callable[[Any, Any], Any]:
+        model, optimizer = self.model, self.optimizer
+
+        def train(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+            with tf.GradientTape() as tape:
+                loss = self.loss_function(y, model(x, training=True)) + sum(model.losses)
+            variables = model.trainable_variables
+            optimizer.apply(tape.gradient(loss, variables), variables)
+            return loss
+
+        def infer(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+            return model(x, training=False)
+
+        step = infer
+        if self.task.task == "train":
+            optimizer.build(model.trainable_variables)  # Or tf.function would trace twice.
+            step = train
+        if model.run_eagerly:
+            return lambda x, y: step(tf.convert_to_tensor(x), tf.convert_to_tensor(y))
+        return tf.function(step, jit_compile=model.jit_compile)
+
+    def wait(self) -> None:
+        tensorflow_framework.wait(self.task)
+
+    def compiled(self) -> str:
+        if self.model.run_eagerly:
+            return "eager"
+        return "xla" if self.model.jit_compile else "tf.function"
+
+
+def build(task: Task, weights: Arrays) -> KerasTensorflowTrainer:
+    with tf.device(tensorflow_framework.device_of(task)):
+        return KerasTensorflowTrainer(task, weights)

@@ -1,0 +1,9 @@
+"""Plain TensorFlow: a GradientTape loop under tf.function.
+
+TensorFlow's own layers and optimizers are Keras's, so this is Keras on TensorFlow with other
+defaults for `loop` and `compile` (see `study.backends`).
+"""
+
+from .keras_tensorflow_backend import build, configure, describe, optimise, profile, set_tf32
+
+__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]

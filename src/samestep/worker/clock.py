@@ -1,0 +1,79 @@
+"""The one clock. A loop calls `tick()` after each step and is parked there between its turns."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from time import perf_counter
+
+from . import counters
+from .channel import Channel
+
+SETTLE_POLL_S = 0.005
+SETTLE_LIMIT_S = 0.5
+
+
+class Clock:
+    """Times turns of steps. The first turn is one step, and starts when the clock is made.
+
+    The driver orders each later turn as `{"op": "turn", "steps": n, "lead": k, "each": b}`:
+    k untimed steps that refill the caches, then n timed ones. The device is waited for at both
+    ends of those n, and after every step only if `each` is set. Any other order ends the loop.
+    """
+
+    def __init__(
+        self, channel: Channel, wait: Callable[[], None], loss: Callable[[], float] | None = None
+    ) -> None:
+        self._channel, self._wait, self._loss = channel, wait, loss
+        self._begin(steps=1, lead=0, each=False)
+
+    def tick(self) -> bool:
+        if self._each:
+            self._wait()
+            self._stamps.append(perf_counter())
+        self._left -= 1
+        return self._left > 0 or self._boundary()
+
+    def _begin(self, steps: int, lead: int, each: bool) -> None:
+        self._steps, self._lead, self._each = steps, lead, each
+        self._leading = lead > 0
+        self._left = lead or steps
+        self._before = counters.read()
+        self._stamps = [perf_counter()]
+
+    def _boundary(self) -> bool:
+        self._wait()
+        if self._leading:
+            self._leading, self._left = False, self._steps
+            self._stamps = [perf_counter()]
+            return True
+        seconds = perf_counter() - self._stamps[0]
+        used = counters.between(self._before, counters.read())
+        loss = self._loss() if self._loss else None
+        self._loss = None  # Only the first step's loss is wanted.
+        _settle()
+        self._channel.send(
+            "turn",
+            steps=self._steps,
+            lead=self._lead,
+            seconds=seconds,
+            step_s=[after - before for before, after in pairwise(self._stamps)],
+            loss=loss,
+            **used,
+        )
+        order = self._channel.receive()
+        if order["op"] != "turn":
+            return False
+        self._begin(order["steps"], order["lead"], order["each"])
+        return True
+
+
+def _settle() -> None:
+    """Wait until this process is idle: its spinning thread pools would slow the next worker."""
+    deadline = perf_counter() + SETTLE_LIMIT_S
+    while perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(SETTLE_POLL_S)
+        if time.process_time() - used < SETTLE_POLL_S / 5:
+            return

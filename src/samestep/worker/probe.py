@@ -1,0 +1,42 @@
+"""Collects the tensors that the parity check compares with the reference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from . import batches
+from .protocol import Arrays, Backend, Json, Task
+
+# After one step this optimizer's buffer is the gradient. So the gradients come out of the very
+# loop that is timed, even where that loop is Keras's `fit`.
+RECORDER = {"name": "sgd", "learning_rate": 1.0, "momentum": 0.5}
+
+
+def collect(backend: Backend, task: Task, weights: Arrays) -> Arrays:
+    batch = batches.load(Path(task.inputs, "check.npz"), task.dtype)
+    start, supplied = batch.pop("optimizer_start"), batch.pop("optimizer_gradients")
+    backend.set_tf32(False)
+    checked = replace(
+        task, ops=_without_dropout(task.ops), optimizer=RECORDER, batch_size=len(batch["x"])
+    )
+    trainer = backend.build(checked, weights)
+    tensors = {"outputs": trainer.predict(batch)}
+    if task.task == "train":
+        trainer.run(trainer.feed(batch), lambda: False)
+        tensors["loss"] = np.array(trainer.loss())
+        tensors |= {f"gradient of {name}": value for name, value in trainer.momenta().items()}
+        tensors |= trainer.statistics()
+        tensors["optimizer"] = np.stack(backend.optimise(task, start, supplied))
+    return tensors
+
+
+def _without_dropout(ops: list[Json]) -> list[Json]:
+    def off(op: Json) -> Json:
+        if op["op"] == "residual":
+            return op | {part: _without_dropout(op[part]) for part in ("body", "shortcut")}
+        return op | {"rate": 0.0} if op["op"] == "dropout" else op
+
+    return [off(op) for op in ops]
