@@ -1,0 +1,1 @@
+"""From the config to a plan: workloads, cells, comparisons and their fingerprints."""

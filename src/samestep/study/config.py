@@ -1,0 +1,216 @@
+"""The keys of config.yaml. These models also give the schema and the reference in docs/."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from .backends import BACKENDS
+from .schema import Count, Many, OneOf, Positive, Schema
+
+_PRECISION_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "mixed_bfloat16": "bfloat16"}
+_BACKEND_ALIASES = {
+    "pytorch": "torch",
+    "tf": "tensorflow",
+    "flax": "jax",
+    "keras_pytorch": "keras-torch",
+    "keras_tf": "keras-tensorflow",
+}
+
+BackendName = Annotated[str, OneOf(*BACKENDS, **_BACKEND_ALIASES)]
+Device = Annotated[str, OneOf("cpu", "gpu", cuda="gpu")]
+RuntimeName = Annotated[str, OneOf("auto", "docker", "podman", "apptainer", "venv")]
+Compile = Annotated[str, OneOf("auto", "true", "false", "xla", yes="true", no="false")]
+Loop = Annotated[str, OneOf("auto", "hand", "fit")]
+Feed = Annotated[str, OneOf("host", "device", "loader")]
+Precision = Annotated[str, OneOf("float32", "tf32", "float64", "bfloat16", **_PRECISION_ALIASES)]
+TaskName = Annotated[str, OneOf("train", "infer", inference="infer", predict="infer")]
+
+
+def _printable(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError(f"{text!r} is blank or has control characters. Use plain text.")
+    return text
+
+
+def _no_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError(f"'{text}' would be read as an option. Remove the leading dash.")
+    return text
+
+
+def _how_many(value: Any) -> Any:
+    if str(value).lower() != "all" and not str(value).isdecimal():
+        raise ValueError(f"{value!r} won't do. Give 0, a number of gaps, or all.")
+    return str(value).lower()
+
+
+Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
+Word = Annotated[Name, AfterValidator(_no_option)]
+
+
+class Settings(Schema):
+    """Settings of a cell. At the top of the config they hold for every backend."""
+
+    compile: Compile = "auto"
+    """`true`: torch.compile, tf.function or jit. `false`: eager. `xla`: TensorFlow with XLA.
+    `auto`: what the backend's tutorials use."""
+    loop: Loop = "auto"
+    """A hand-written loop, or Keras's `fit` (`predict` for inference). `auto`: `fit` for the
+    `keras-` backends."""
+    feed: Feed = "host"
+    """Batches wait in host memory, or on the device, or come from the framework's own loader."""
+    threads: Count | None = None
+    """Threads of the framework, pinned to as many cores. Default: all that the job may use."""
+    precision: Precision = "float32"
+    """`bfloat16` is mixed precision with float32 weights. `tf32` matters only on a GPU."""
+    task: TaskName = "train"
+    """Time training steps, or forward passes in inference mode."""
+
+
+class BackendEntry(Settings):
+    """An entry of `backends`: a backend's name, or these keys and any setting of a cell."""
+
+    backend: BackendName
+    """What runs. Default: the backend that `name` names."""
+    name: Name | None = None
+    """The entry's name in tables and figures. Default: the backend's."""
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "backend" not in value and "name" in value:
+            return {"backend": value["name"], **value}
+        return {"backend": value} if isinstance(value, str) else value
+
+
+class DataEntry(Schema):
+    """`data`: `synthetic`, `mnist`, `fashion_mnist`, the path of an .npz file, or these keys."""
+
+    name: str | None = None
+    """`synthetic`, `mnist` or `fashion_mnist`."""
+    folder: str | None = None
+    """A folder to search first for the named data set's files."""
+    mirror: str | None = None
+    """The address to download the named data set's files from."""
+    npz: str | None = None
+    """An .npz file with the arrays `x` and `y`, or `x_train` and `y_train`."""
+    images: str | None = None
+    """An IDX file of inputs, plain or gzipped."""
+    labels: str | None = None
+    """The IDX file of their targets."""
+    samples: Count | None = None
+    """How many samples to make or keep. Default: 4096 synthetic ones, or all of a file."""
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"npz": value} if value.lower().endswith(".npz") else {"name": value}
+        return value
+
+
+class WorkloadEntry(Schema):
+    """An entry of `workloads`: a built-in name, a path, or these keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    workload: str
+    """A built-in name or the path of a workload file. Default: what `name` names."""
+    name: Name | None = None
+    """The entry's name in tables and figures. Default: the built-in name or the file's stem."""
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    """Sizes of a built-in workload. They may also stand directly in the entry."""
+    data: DataEntry | None = None
+    """This workload's data. Default: the workload file's, or synthetic."""
+    batch_sizes: Many[Count] | None = None
+    """Replaces the study's `batch_sizes` for this workload."""
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "workload" not in value and "name" in value:
+            return {"workload": value["name"], **value}
+        return {"workload": value} if isinstance(value, str) else value
+
+
+class HeadToHead(Schema):
+    """`head_to_head`: how ratios are measured."""
+
+    precision: Positive = 0.05
+    """Stop adding rounds once every interval is within this fraction of its ratio."""
+    margin: Positive = 0.05
+    """The verdict is `same` if the whole interval is within this fraction of 1."""
+    budget_seconds: Positive = 55
+    """Start no round that would end later than this, once `min_rounds` are done."""
+    min_rounds: Annotated[int, Field(ge=0)] = 3
+    """Rounds to run whatever the budget. A verdict needs 3. With 0, no ratios are measured."""
+    max_rounds: Count = 40
+    """The most rounds to run."""
+    round_seconds: Positive = 1.0
+    """Timed seconds for each worker in a round."""
+    turn_seconds: Positive = 0.08
+    """The length of a turn, unless a step is longer."""
+    patience_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 15
+    """Time that a round may spend on retaking disturbed turns."""
+    noise_cores: Positive = 0.2
+    """A turn is disturbed if others, steal time or a quota took more cores than this (or 5% of the
+    cores, if that is more)."""
+
+
+class Slurm(Schema):
+    """`slurm`: what jobs ask of the scheduler under the SLURM profile."""
+
+    account: Word | None = None
+    """The account to charge."""
+    partition: Word | None = None
+    """The partition of CPU cells."""
+    gpu_partition: Word | None = None
+    """The partition of GPU cells. Default: `partition`."""
+    gpu_model: Word | None = None
+    """The GPU type, as in `--gres=gpu:a100:1`."""
+    constraint: Word | None = None
+    """Node features that every timing job requires."""
+    exclusive: bool = True
+    """Give each timing job a whole node. Set to false where the site forbids it."""
+    cpus: Count = 2
+    """Cores to ask for. A cell uses those that SLURM binds it to."""
+
+
+class Config(Settings):
+    """The top level of config.yaml."""
+
+    title: Name = "Training speed across frameworks"
+    """The title of the report."""
+    workloads: Many[WorkloadEntry]
+    """Built-in names, paths of workload files, or entries with settings."""
+    backends: Many[BackendEntry]
+    """Names of backends, or entries with settings."""
+    batch_sizes: Many[Count] | None = None
+    """Default: each workload's own batch size."""
+    devices: Many[Device] = ("cpu",)
+    """An absent device gives `skipped` rows."""
+    baseline: Name | None = None
+    """The entry of `backends` that ratios refer to. Default: the first."""
+    runtime: RuntimeName = "auto"
+    """`auto` takes Docker, then Podman, then venv. On a cluster it takes Apptainer, then venv."""
+    base_image: Word = "python:3.12-slim-bookworm"
+    """An image with Python 3.11 or later. For Apptainer also a .sif file or a root .tar file."""
+    locks: str | None = None
+    """A folder of locks that take the place of the shipped ones (see `samestep lock`)."""
+    gpu: str = "0"
+    """The GPU to use: its index among the visible ones, or its UUID."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Seeds weights, synthetic data and dropout."""
+    cell_seconds: Positive = 1.0
+    """Steady time that a cell measures after its warm-up."""
+    warmup_seconds: Positive = 10
+    """The longest wait for the step time to settle."""
+    timeout_seconds: Positive = 600
+    """A cell that takes longer becomes a `timeout` row."""
+    memory_limit_mb: Count | None = None
+    """A worker that takes more becomes an `out_of_memory` row. Default: the machine's memory."""
+    explain: Annotated[str, BeforeValidator(_how_many)] = "0"
+    """Reserved. Gaps are measured but not explained, and a value other than 0 prints a notice."""
+    head_to_head: HeadToHead = HeadToHead()
+    """How ratios are measured."""
+    slurm: Slurm = Slurm()
+    """Requests to a SLURM scheduler."""

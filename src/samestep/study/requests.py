@@ -1,0 +1,63 @@
+"""What a timing job asks of SLURM. The requests follow from its cells, and grow on a retry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import ceil, prod
+
+from .config import Config
+from .plan import Cell
+
+ATTEMPTS = 3
+FRAMEWORK_MB = {"cpu": 1500, "gpu": 4000}
+SLOW_MACHINE_FLOPS = 5e9
+GROUP_MB = 16000
+"""A head-to-head that would need more than this takes its workers in pairs."""
+
+
+def memory_mb(cells: Sequence[Cell], config: Config, attempt: int) -> int:
+    needs = sorted(config.memory_limit_mb or _memory_mb(cell) for cell in cells)
+    together = max(sum(needs[-2:]), min(sum(needs), GROUP_MB))
+    return ceil((500 + together) * 2 ** (attempt - 1))
+
+
+def minutes(cells: Sequence[Cell], config: Config, attempt: int) -> int:
+    """The last attempt leaves room for `timeout_seconds`, so that a slow cell becomes a row."""
+    last = attempt >= ATTEMPTS
+    seconds = sum(
+        3 * config.timeout_seconds if last else min(_seconds(cell, config), config.timeout_seconds)
+        for cell in cells
+    )
+    if len(cells) > 1:
+        rounds = config.head_to_head
+        patience = rounds.patience_seconds * len(cells)
+        seconds = rounds.budget_seconds + rounds.min_rounds * (seconds + patience)
+    return ceil(2 + seconds * (1 if last else attempt) / 60) + attempt
+
+
+def placement(cells: Sequence[Cell], config: Config) -> dict[str, str | None]:
+    slurm, on_gpu = config.slurm, any(cell.device == "gpu" for cell in cells)
+    return {
+        "slurm_account": slurm.account,
+        "slurm_partition": (on_gpu and slurm.gpu_partition) or slurm.partition,
+        "constraint": slurm.constraint,
+        "gres": ":".join(filter(None, ["gpu", slurm.gpu_model, "1"])) if on_gpu else None,
+        "slurm_extra": "--exclusive" if slurm.exclusive else None,
+    }
+
+
+def _memory_mb(cell: Cell) -> float:
+    workload = cell.workload
+    samples = workload.data.samples or (4096 if workload.data.name == "synthetic" else 60000)
+    numbers = 12 * workload.parameters + 3 * samples * prod(workload.input)
+    if cell.device == "cpu":
+        numbers += 6 * workload.activations * cell.batch_size
+    return FRAMEWORK_MB[cell.device] + 4 * numbers / 2**20
+
+
+def _seconds(cell: Cell, config: Config) -> float:
+    workload = cell.workload
+    flops = cell.batch_size * (6 * workload.parameters + 500 * workload.activations)
+    compiling = 240 if cell.settings.compile == "true" and "torch" in cell.settings.backend else 0
+    timing = config.warmup_seconds + 2 * config.cell_seconds
+    return 60 + compiling + timing + 20 * flops / SLOW_MACHINE_FLOPS

@@ -1,0 +1,115 @@
+"""The base of every model that users write, and pydantic's errors in plain words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from ..errors import BadValue, suggest
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a number. Give a number.")
+    return value
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+def squash(name: object) -> str:
+    """`Conv2D`, `conv_2d` and `conv2d` are one name."""
+    return "".join(str(name).lower().replace("_", " ").replace("-", " ").split())
+
+
+def resolver(known: Iterable[str], **aliases: str) -> Callable[[Any], str]:
+    """A function from any spelling of a name to the known one."""
+    names = list(known)
+    spellings = {squash(alias): name for alias, name in aliases.items()}
+    spellings |= {squash(name): name for name in names}
+
+    def resolve(value: Any) -> str:
+        if squash(value) not in spellings:
+            raise ValueError(f"'{value}' is not known. {suggest(value, names)}")
+        return spellings[squash(value)]
+
+    return resolve
+
+
+class OneOf:
+    """Annotates a string whose values are the given names."""
+
+    def __init__(self, *known: str, **aliases: str) -> None:
+        self.known, self.resolve = known, resolver(known, **aliases)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return BeforeValidator(self.resolve).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        return handler(schema) | {"enum": list(self.known)}
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_default=True,  # Or a default of 10 and a stored 10.0 would hash apart.
+        defer_build=True,
+    )
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        """The mapping that a shorter way of writing stands for."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        value = cls.shorthand(value)
+        if not isinstance(value, Mapping) or cls.model_config["extra"] != "forbid":
+            return value
+        for key in value:
+            if key not in cls.model_fields:
+                hint = suggest(key, cls.model_fields) if cls.model_fields else "Remove it."
+                context = {"key": str(key), "hint": hint}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return value
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise _plain(error) from None
+
+
+def _plain(error: ValidationError) -> BadValue:
+    first = error.errors()[0]
+    key, context = first["loc"], first.get("ctx", {})
+    match first["type"]:
+        case "unknown_key":
+            return BadValue((*key, context["key"]), first["msg"])
+        case "value_error":
+            return BadValue(key, str(context["error"]))
+        case "missing":
+            return BadValue(key, "this key is missing. Add it.")
+        case "too_short":
+            return BadValue(key, "the list is empty. Give at least one entry.")
+        case "model_type" | "dict_type":
+            return BadValue(key, f"{first['input']!r} is no mapping. Write {{key: value}} pairs.")
+    rule = first["msg"].replace("Input should", "The value must").replace("valid ", "")
+    return BadValue(key, f"{first['input']!r} won't do. {rule}.")

@@ -1,0 +1,277 @@
+"""A workload: a checked layer list with its loss, its optimizer and its data."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import Field, create_model
+
+from .. import workloads
+from ..errors import BadValue, suggest, under
+from ..files import file_hash
+from ..records import Record
+from ..worker.protocol import is_statistic, walk
+from . import layers
+from .config import DataEntry, WorkloadEntry
+from .layers import Op
+from .reading import blaming, read_mapping
+from .schema import Count, Fraction, Many, OneOf, Positive, Schema, resolver
+
+BUILT_IN = sorted(module.name for module in pkgutil.iter_modules(workloads.__path__))
+DATA_SETS = "synthetic", "mnist", "fashion_mnist"
+_ADAM = {"learning_rate": 1e-3, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7}
+OPTIMIZERS = {
+    "sgd": {"learning_rate": 0.01, "momentum": 0.0},
+    "adam": _ADAM,
+    "adamw": _ADAM | {"weight_decay": 0.004},
+    "rmsprop": {"learning_rate": 1e-3, "rho": 0.9, "epsilon": 1e-7},
+    "adadelta": {"learning_rate": 1e-3, "rho": 0.95, "epsilon": 1e-7},
+}
+"""Keras's defaults, which every backend is given explicitly."""
+
+LOSSES = "mse", "cross_entropy", "binary_cross_entropy", "poisson_residual"
+_LOSS_ALIASES = {
+    "mean_squared_error": "mse",
+    "categorical_crossentropy": "cross_entropy",
+    "sparse_categorical_crossentropy": "cross_entropy",
+    "bce": "binary_cross_entropy",
+}
+Loss = Annotated[str, OneOf(*LOSSES, **_LOSS_ALIASES)]
+OptimizerName = Annotated[str, OneOf(*OPTIMIZERS)]
+
+
+class Optimizer(Schema):
+    name: OptimizerName
+    learning_rate: Positive | None = None
+    momentum: Fraction | None = None
+    beta_1: Fraction | None = None
+    beta_2: Fraction | None = None
+    rho: Fraction | None = None
+    epsilon: Positive | None = None
+    weight_decay: Fraction | None = None
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    def resolved(self) -> dict[str, Any]:
+        given, defaults = self.model_dump(exclude_none=True), OPTIMIZERS[self.name]
+        for key in given.keys() - {"name", *defaults}:
+            raise BadValue((key,), f"{self.name} has no such setting. {suggest(key, defaults)}")
+        return defaults | given
+
+
+class Lengths(Schema):
+    """The log-normal lengths of synthetic sequences, cut off at the input's length."""
+
+    median: Positive
+    sigma: Positive = 0.6
+
+
+class WorkloadFile(Schema):
+    input: Many[Count]
+    layers: Many[Any]
+    loss: Loss
+    optimizer: Optimizer = Optimizer(name="adam")
+    batch_size: Count = 32
+    description: str = ""
+    lengths: Lengths | None = None
+    data: DataEntry | None = None
+
+
+class Workload(Record):
+    name: str
+    description: str
+    input: list[int]
+    ops: list[Op]
+    loss: str
+    optimizer: dict[str, Any]
+    lengths: Lengths | None
+    batch_size: int
+    data: DataEntry
+    data_hashes: tuple[str, ...]
+
+    @property
+    def output(self) -> list[int]:
+        return list(self.ops[-1]["output"])
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {
+            f"{op['name']}/{name}": shape
+            for op in walk(self.ops)
+            for name, shape in op["weights"].items()
+        }
+
+    @property
+    def parameters(self) -> int:
+        return sum(prod(shape) for name, shape in self.shapes.items() if not is_statistic(name))
+
+    @property
+    def activations(self) -> int:
+        """Roughly how many numbers a forward pass keeps for one sample."""
+        total = prod(self.input)
+        for op in walk(self.ops):
+            total += prod(op["output"])
+            if op["op"] == "recurrent":
+                total += op["input"][0] * op["units"] * 8 * (1 + op["bidirectional"])
+            elif op["op"] == "attention":
+                total += 4 * prod(op["input"]) + 2 * op["num_heads"] * op["input"][0] ** 2
+        return total
+
+    def has(self, kind: str) -> bool:
+        return any(op["op"] == kind for op in walk(self.ops))
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides what is computed, and nothing that depends on where files lie."""
+        own = self.model_dump(exclude={"name", "description", "batch_size", "data"})
+        # Sorted keys would hide the order of the weights, but that follows from the ops.
+        return own | {"data": [self.data.name, self.data.samples]}
+
+
+def load(entry: WorkloadEntry, folders: Sequence[Path] = ()) -> Workload:
+    """Relative paths are tried from the working directory, then from each of `folders`."""
+    folders = [Path(), *folders]
+    parameters = entry.parameters | (entry.model_extra or {})
+    suffix = Path(entry.workload).suffix.lower()
+    if suffix in (".py", ".keras"):
+        raise BadValue(
+            (), f"{suffix} workloads are not supported. Write the layers in a .yaml file."
+        )
+    if suffix in (".yaml", ".yml"):
+        if parameters:
+            raise BadValue(
+                (*parameters,)[:1], "only built-in workloads have parameters. Remove it."
+            )
+        path = find_file(entry.workload, folders)
+        with blaming([path]):
+            workload = define(path.stem, read_mapping(path), [path.parent, *folders])
+    else:
+        try:
+            name = resolver(BUILT_IN)(entry.workload)
+        except ValueError as error:
+            raise BadValue((), f"{error} A workload file's name ends in .yaml.") from None
+        description = _built_in(name, parameters)
+        try:
+            workload = define(name, description)
+        except BadValue as error:
+            raise BadValue((), f"these parameters don't fit {name}: {error.problem}") from None
+    changes: dict[str, Any] = {"name": entry.name or workload.name}
+    if entry.data:
+        with under("data"):
+            changes |= _locate(entry.data, folders)
+    return workload.model_copy(update=changes)
+
+
+def define(name: str, description: dict[str, Any], folders: Sequence[Path] = ()) -> Workload:
+    file = WorkloadFile.parse(description)
+    with under("layers"):
+        ops = layers.expand(file.layers, list(file.input))
+        _leave_logits(ops, file.loss)
+        _check(ops)
+    if file.loss == "poisson_residual":
+        _check_poisson(ops)
+    with under("optimizer"):
+        optimizer = file.optimizer.resolved()
+    masked = ops[0]["op"] == "masking"
+    if file.lengths and not masked:
+        raise BadValue(("lengths",), "lengths need `masking` as the first layer. Add it.")
+    with under("data"):
+        data = _locate(file.data or DataEntry(), folders)
+    return Workload(
+        name=name,
+        description=file.description,
+        input=list(file.input),
+        ops=ops,
+        loss=file.loss,
+        optimizer=optimizer,
+        lengths=(file.lengths or Lengths(median=file.input[0] / 3)) if masked else None,
+        batch_size=file.batch_size,
+        **data,
+    )
+
+
+def find_file(written: str, folders: Sequence[Path]) -> Path:
+    for folder in folders:
+        if (path := folder / Path(written).expanduser()).exists():
+            return path
+    raise BadValue((), f"'{written}' doesn't exist. Give its path from the study's folder.")
+
+
+def parameters_of(name: str) -> type[Schema]:
+    """The parameters of a built-in workload are the arguments of its `describe` function."""
+    describe = importlib.import_module(f"{workloads.__name__}.{name}").describe
+    checked = {int: Count, tuple[int, ...]: Many[Count], float: float}
+    fields: dict[str, Any] = {
+        key: (checked[hint], Field(describe.__kwdefaults__[key]))
+        for key, hint in get_type_hints(describe).items()
+        if key != "return"
+    }
+    return create_model(name, __base__=Schema, **fields)
+
+
+def _built_in(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    module = importlib.import_module(f"{workloads.__name__}.{name}")
+    values = dict(parameters_of(name).parse(parameters)) if parameters else {}
+    return {"description": module.__doc__, **module.describe(**values)}
+
+
+def _leave_logits(ops: list[Op], loss: str) -> None:
+    """The cross-entropies apply the last activation themselves, as in every framework."""
+    implied = {"cross_entropy": "softmax", "binary_cross_entropy": "sigmoid"}
+    if loss in implied and ops[-1].get("activation") == implied[loss]:
+        ops[-1]["activation"] = "linear"
+    if loss == "cross_entropy" and ops[-1]["output"][-1] < 2:
+        raise BadValue((), "cross_entropy needs two or more outputs. Use binary_cross_entropy.")
+
+
+def _check(ops: list[Op]) -> None:
+    if not any(op["weights"] for op in walk(ops)):
+        raise BadValue((), "no layer has weights. Add one, such as `dense`.")
+    if any(op.get("activation") == "softmax" for op in walk(ops)):
+        raise BadValue((), "softmax may only end a model whose loss is cross_entropy. Remove it.")
+    if ops[0]["op"] == "masking":
+        for op in ops[1:]:
+            if op["op"] != "recurrent":
+                break
+            if not op["return_sequences"]:
+                return
+        raise BadValue(
+            (0,), "after masking, use only recurrent layers until one returns its last step alone."
+        )
+
+
+def _check_poisson(ops: list[Op]) -> None:
+    smooth = all(op["op"] == "dense" and op["activation"] != "relu" for op in ops)
+    curved = any(op.get("activation") != "linear" for op in ops)
+    if not (smooth and curved) or ops[0]["input"] != [1] or ops[-1]["output"] != [1]:
+        raise BadValue(
+            ("loss",),
+            "poisson_residual needs `input: [1]`, one output, and dense layers with a smooth "
+            "activation such as tanh.",
+        )
+
+
+def _locate(data: DataEntry, folders: Sequence[Path]) -> dict[str, Any]:
+    if sum(map(bool, (data.name, data.npz, data.images))) > 1 or bool(data.images) != bool(
+        data.labels
+    ):
+        raise BadValue((), "give one source: `name`, or `npz`, or both `images` and `labels`.")
+    changes, hashes = {}, []
+    for key in ("npz", "images", "labels", "folder"):
+        if written := getattr(data, key):
+            with under(key):
+                path = find_file(written, folders)
+            changes[key] = str(path)
+            hashes += [] if key == "folder" else [file_hash(path)]
+    if not hashes:
+        try:
+            changes["name"] = resolver(DATA_SETS)(data.name or "synthetic")
+        except ValueError as error:
+            raise BadValue((), f"{error} For a file, give `npz` or `images`.") from None
+    return {"data": data.model_copy(update=changes), "data_hashes": tuple(hashes)}

@@ -1,0 +1,19 @@
+"""LSTMs on wide inputs, with the loss on the last step only."""
+
+from typing import Any
+
+
+def describe(
+    *, steps: int = 20, features: int = 100, units: int = 128, depth: int = 2
+) -> dict[str, Any]:
+    return {
+        "input": [steps, features],
+        "layers": [
+            *[{"lstm": {"units": units, "return_sequences": True}}] * (depth - 1),
+            {"lstm": {"units": units}},
+            {"dense": {"units": 1}},
+        ],
+        "loss": "mse",
+        "optimizer": "adam",
+        "batch_size": 1000,
+    }
