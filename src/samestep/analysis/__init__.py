@@ -1,0 +1,1 @@
+"""Pure functions: the reference, parity, warm-up, noise and statistics."""

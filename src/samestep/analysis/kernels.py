@@ -1,0 +1,19 @@
+"""Tells from a profile's operator names whether recurrent layers ran as one fused kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+FUSED = {
+    "cuDNN": re.compile(r"_cudnn_rnn|CudnnRNN|cudnn_rnn|^RNN_|LSTM_elementWise|GRU_elementWise"),
+    "oneDNN": re.compile(r"mkldnn_rnn_layer"),
+}
+
+
+def recurrent_kernel(operators: Iterable[str]) -> str:
+    names = list(operators)
+    for library, pattern in FUSED.items():
+        if any(pattern.search(name) for name in names):
+            return f"fused ({library})"
+    return "stepwise" if names else "unknown"

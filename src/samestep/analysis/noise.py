@@ -1,0 +1,34 @@
+"""Tells a disturbed turn from a quiet one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import sqrt
+
+from ..records import Turn
+
+TICK_S = 0.01
+"""The resolution of each core's counters in /proc/stat."""
+
+
+def disturbance(turn: Turn, noise_cores: float) -> str:
+    """What took more than its allowance of the worker's cores during the turn, or nothing."""
+    allowance_s = max(noise_cores, 0.05 * turn.cores) * turn.wall_s
+    rounding_s = TICK_S * sqrt(turn.cores)
+    other_s = turn.other_s or 0.0
+    if other_s + turn.steal_s > allowance_s + rounding_s:
+        return "other processes" if other_s > turn.steal_s else "steal time"
+    if turn.throttled_s > allowance_s:
+        return "CPU quota"
+    return "thermal throttling" if turn.thermal_events else ""
+
+
+def load(turns: Iterable[Turn]) -> dict[str, float] | None:
+    """The mean number of cores lost to each source, or None if the system doesn't tell."""
+    watched = [turn for turn in turns if turn.other_s is not None]
+    if not (wall_s := sum(turn.wall_s for turn in watched)):
+        return None
+    return {
+        name: max(sum(getattr(turn, f"{name}_s") for turn in watched) / wall_s, 0.0)
+        for name in ("other", "steal", "throttled")
+    }
