@@ -1,0 +1,1 @@
+"""Builds environments, and starts commands in them: venv, Docker, Podman or Apptainer."""
