@@ -1,0 +1,1 @@
+"""Drives workers: cells, head-to-heads and GPU telemetry."""

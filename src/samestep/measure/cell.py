@@ -1,0 +1,126 @@
+"""Measures one cell: a fresh worker alone, from its import to its parity check."""
+
+from __future__ import annotations
+
+import platform
+import time
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..analysis import kernels, parity, reference, rounds
+from ..analysis.warmup import MIN_TURNS, steady_start
+from ..records import CellRecord, Description, Hardware, Parity, Turn
+from ..study.config import Config
+from ..study.workload import Workload
+from ..worker import batches, machine
+from ..worker.protocol import Arrays, Task
+from .process import Entrant, Worker, WorkerFailed
+from .telemetry import Card, GpuLost
+from .turns import Referee, steps_for
+
+TURNS_PER_CELL = 10
+MOST_TAIL_STEPS = 200
+TELEMETRY_S = 3.0
+PATIENCE_S = 2.0
+REFERENCE_LIMIT = 10**8
+"""The most activations for which the reference repeats the first timed batch."""
+
+
+def measure_cell(
+    entrant: Entrant,
+    workload: Workload,
+    config: Config,
+    card: Card | None = None,
+    log: IO[str] | None = None,
+) -> CellRecord:
+    found: dict[str, Any] = {
+        "status": "ok",
+        "environment_id": entrant.runtime.ensure(entrant.environment),
+        "node": platform.node(),
+        "started_at": time.time(),
+        "hardware": Hardware(**machine.hardware(), gpu=card.name if card else ""),
+    }
+    try:
+        with Worker(entrant, log) as worker:
+            built = worker.receive()
+            hardware = Hardware(**built.pop("hardware"), gpu=card.name if card else "")
+            first = Turn(**worker.receive())
+            found |= built | {"hardware": hardware, "first_step": first}
+            found |= _time(worker, config, card)
+            described = found["worker"] = Description(**worker.ask("finish"))
+            if described.device != entrant.task.device:
+                problem = f"it ran on the {described.device}, not on the {entrant.task.device}"
+                raise WorkerFailed("error", problem)
+            if workload.has("recurrent"):
+                found["rnn_kernel"] = _kernel(worker)
+            found["parity"] = _check(worker, workload, described, first)
+    except WorkerFailed as failure:
+        found |= {"status": failure.status, "reason": failure.reason}
+    except GpuLost as lost:
+        found |= {"status": "error", "reason": str(lost)}
+    return CellRecord(**found, ended_at=time.time())
+
+
+def _time(worker: Worker, config: Config, card: Card | None) -> dict[str, Any]:
+    referee = Referee(config.head_to_head.noise_cores, PATIENCE_S, card)
+    seconds, turns = config.cell_seconds, [worker.turn(1)]
+    while (start := steady_start(kept := rounds.kept(turns), seconds)) is None:
+        spent = sum(turn.seconds for turn in kept)
+        if spent > config.warmup_seconds + seconds and len(kept) > MIN_TURNS:
+            break
+        turns += referee.take(worker, steps_for(seconds / TURNS_PER_CELL, turns[-1].step_ms))
+    cut = turns.index(kept[len(kept) // 2 if start is None else start])
+    step_ms = rounds.step_ms(turns[cut:])
+    # A device that works behind the loop shows its slow steps only if each one is waited for.
+    tail = worker.turn(min(steps_for(seconds / 2, step_ms), MOST_TAIL_STEPS), each=True)
+    found = {"warmup": turns[:cut], "steady": turns[cut:], "settled": bool(start), "tail": tail}
+    if card:
+        steps = steps_for(TELEMETRY_S, step_ms)
+        found["telemetry"] = card.watch(lambda: worker.turn(steps), worker.entrant.task.batch_size)
+    return found
+
+
+def _kernel(worker: Worker) -> str:
+    worker.restart_timeout()
+    try:
+        return kernels.recurrent_kernel(worker.ask("profile")["operators"])
+    except WorkerFailed:
+        return "unknown"
+
+
+def _check(worker: Worker, workload: Workload, described: Description, first: Turn) -> Parity:
+    task, path = worker.entrant.task, worker.folder / "probe.npz"
+    worker.restart_timeout()
+    try:
+        worker.ask("probe", path=str(path))
+    except WorkerFailed as failure:
+        return Parity(verdict="unchecked", detail=f"the check failed: {failure.reason}")
+    worker.hang_up()
+    return judge(workload, task, path, described, first.loss)
+
+
+def judge(
+    workload: Workload, task: Task, probed: Path, described: Description, first_loss: float | None
+) -> Parity:
+    """Set the worker's tensors, and the loss of its first timed step, beside the reference's."""
+    expected, check, weights = (
+        _read(Path(task.inputs, f"{name}.npz")) for name in ("reference", "check", "weights")
+    )
+    losses = None
+    affordable = workload.activations * task.batch_size <= REFERENCE_LIMIT
+    if first_loss is not None and task.feed != "loader" and affordable:  # Loaders shuffle.
+        losses = first_loss, reference.loss(workload, weights, _first_batch(task))
+    evidence = parity.Evidence(_read(probed), expected, check, weights, described, losses)
+    return parity.judge(workload, task, evidence)
+
+
+def _first_batch(task: Task) -> Arrays:
+    data = batches.whole(_read(Path(task.inputs, "data.npz")), task.batch_size)
+    return {name: array[: task.batch_size] for name, array in data.items()}
+
+
+def _read(path: Path) -> Arrays:
+    with np.load(path, allow_pickle=False) as file:
+        return dict(file)

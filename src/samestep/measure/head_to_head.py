@@ -1,0 +1,213 @@
+"""Live workers take short turns in shuffled order, in rounds of fresh processes."""
+
+from __future__ import annotations
+
+import platform
+import random
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from ..analysis import rounds, statistics
+from ..records import CellRecord, Hardware, HeadToHeadRecord, Round, Turn
+from ..study.config import HeadToHead
+from ..worker.machine import affinity
+from .process import Entrant, Worker, WorkerFailed
+from .telemetry import Card, GpuLost
+from .turns import Referee, steps_for
+
+MIN_SWEEPS = 3
+JITTER = 0.25
+"""Turns vary in length, so that a cost which recurs every n steps can't hide in the lead-in."""
+HEADROOM = 1.2
+
+
+@dataclass(frozen=True)
+class Contender:
+    """An entrant, with what its cell has shown about it."""
+
+    entrant: Entrant
+    step_ms: float
+    warmup_steps: int
+    memory_mb: float
+    device_memory_mb: float = 0.0
+
+    @classmethod
+    def after(cls, entrant: Entrant, cell: CellRecord) -> Contender:
+        assert cell.worker
+        on_card = cell.telemetry.memory_mb if cell.telemetry else None
+        return cls(
+            entrant,
+            rounds.step_ms(cell.steady),
+            sum(turn.steps for turn in rounds.kept(cell.warmup)),
+            cell.worker.peak_memory_mb,
+            on_card or cell.worker.device_memory_mb or 0.0,
+        )
+
+
+def head_to_head(
+    contenders: Mapping[str, Contender],
+    baseline: str,
+    settings: HeadToHead,
+    card: Card | None = None,
+    log: IO[str] | None = None,
+    memory_mb: float | None = None,
+    on_round: Callable[[int], None] = lambda done: None,
+) -> HeadToHeadRecord:
+    """`memory_mb` is what all the workers together may take, if that is less than is free."""
+    if baseline not in contenders or len(contenders) < 2:
+        return HeadToHeadRecord(stopped_by="nothing to compare")
+    for contender in contenders.values():
+        contender.entrant.runtime.ensure(contender.entrant.environment)
+    started, in_pairs = time.time(), not _fit_together(contenders, card, memory_mb)
+    with tempfile.TemporaryDirectory(prefix="samestep-") as folder:
+        match = _Match(contenders, settings, card, log, Path(folder))
+        count, stopped_by = 0, ""
+        while not stopped_by:
+            for group in match.groups(baseline, in_pairs):
+                match.play(group)
+            count += 1
+            on_round(count)
+            rivals = [name for group in match.groups(baseline, True) for name in group[1:]]
+            found = [rounds.ratio(match.rounds, name, baseline) for name in rivals]
+            stopped_by = why_stop(found, count, time.time() - started, settings)
+    return HeadToHeadRecord(
+        node=platform.node(),
+        started_at=started,
+        ended_at=time.time(),
+        hardware=match.hardware,
+        rounds=tuple(match.rounds),
+        in_pairs=in_pairs,
+        failures=match.failures,
+        stopped_by=stopped_by,
+    )
+
+
+def why_stop(
+    ratios: list[rounds.Ratio | None], count: int, elapsed_s: float, settings: HeadToHead
+) -> str:
+    """The stopping rule. It looks at the intervals' widths, and never at their verdicts."""
+    if not ratios:
+        return "failures"
+    if count < settings.min_rounds:
+        return ""
+    if all(
+        r and not r.noisy and statistics.is_precise(r.estimate, settings.precision) for r in ratios
+    ):
+        return "precision"
+    if count >= settings.max_rounds:
+        return "max_rounds"
+    return "budget" if elapsed_s * (count + 1) / count > settings.budget_seconds else ""
+
+
+def _fit_together(
+    contenders: Mapping[str, Contender], card: Card | None, memory_mb: float | None
+) -> bool:
+    free_mb = min(psutil.virtual_memory().available / 2**20, memory_mb or float("inf"))
+    if HEADROOM * sum(one.memory_mb for one in contenders.values()) > free_mb:
+        return False
+    on_card = card.free_mb() if card else None
+    return (
+        on_card is None
+        or HEADROOM * sum(c.device_memory_mb for c in contenders.values()) <= on_card
+    )
+
+
+class _Match:
+    def __init__(
+        self,
+        contenders: Mapping[str, Contender],
+        settings: HeadToHead,
+        card: Card | None,
+        log: IO[str] | None,
+        folder: Path,
+    ) -> None:
+        self.contenders, self.settings, self.card, self.log = contenders, settings, card, log
+        self.compiled = {name: folder / str(index) for index, name in enumerate(contenders)}
+        self.step_ms = {name: contender.step_ms for name, contender in contenders.items()}
+        self.rounds: list[Round] = []
+        self.failures: dict[str, str] = {}
+        self.hardware: Hardware | None = None
+        self.random = random.Random()
+
+    def groups(self, baseline: str, in_pairs: bool) -> list[list[str]]:
+        rivals = [n for n in self.contenders if n != baseline and n not in self.failures]
+        if baseline in self.failures or not rivals:
+            return []
+        return [[baseline, name] for name in rivals] if in_pairs else [[baseline, *rivals]]
+
+    def play(self, names: list[str]) -> None:
+        if names[0] in self.failures:
+            return
+        names = self.random.sample(names, len(names))
+        with ExitStack() as stack:
+            workers = self._start(names, stack)
+            on_gpu = sum(bool(worker.entrant.gpu) for worker in workers.values())
+            settings = self.settings
+            referee = Referee(settings.noise_cores, settings.patience_seconds, self.card, on_gpu)
+            longest_s = max(settings.turn_seconds, *(self.step_ms[name] / 1000 for name in names))
+            sweeps = max(MIN_SWEEPS, round(settings.round_seconds / longest_s))
+            turns: dict[str, list[Turn]] = {name: [] for name in workers}
+
+            def take(name: str) -> None:
+                seconds = (
+                    settings.round_seconds / sweeps * (1 + self.random.uniform(-1, 1) * JITTER)
+                )
+                steps = steps_for(seconds, self.step_ms[name])
+                lead = (
+                    max(1, steps // 8) if self.step_ms[name] < 1000 * settings.turn_seconds else 0
+                )
+                turns[name] += referee.take(workers[name], steps, lead)
+
+            for _ in range(sweeps):
+                self._each(self.random.sample(list(workers), len(workers)), workers, take)
+            for worker in workers.values():
+                worker.hang_up()
+        if len(workers) > 1:
+            self.rounds.append(Round(turns={name: tuple(turns[name]) for name in workers}))
+            self.step_ms |= {name: rounds.step_ms(turns[name]) for name in workers}
+
+    def _start(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:
+        """Import, build and warm up. Nothing is timed yet, so the workers overlap."""
+        workers: dict[str, Worker] = {}
+        ahead, waiting = max(2, len(affinity())), list(names)
+
+        def launch(count: int) -> None:
+            for name in waiting[:count]:
+                worker = Worker(self.contenders[name].entrant, self.log, self.compiled[name])
+                workers[name] = stack.enter_context(worker)
+                worker.begin()
+            del waiting[:count]
+
+        def ready(name: str) -> None:
+            gpu = self.card.name if self.card else ""
+            self.hardware = Hardware(**workers[name].receive()["hardware"], gpu=gpu)
+            workers[name].receive()
+
+        def warm_up(name: str) -> None:
+            workers[name].turn(self.contenders[name].warmup_steps + 1)
+
+        launch(ahead + 1)
+        for name in names:
+            self._each([name], workers, ready)
+            launch(1)
+        self._each(list(workers), workers, warm_up)
+        return workers
+
+    def _each(
+        self, names: list[str], workers: dict[str, Worker], act: Callable[[str], None]
+    ) -> None:
+        """A worker that fails leaves the match, and the others go on."""
+        for name in names:
+            workers[name].restart_timeout()
+            try:
+                act(name)
+            except (WorkerFailed, GpuLost) as failure:
+                self.failures[name] = str(failure)
+                workers.pop(name).close()

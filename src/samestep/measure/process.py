@@ -1,0 +1,207 @@
+"""Starts one worker, talks to it, and makes sure that it ends."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+import psutil
+
+from ..errors import UserError
+from ..paths import WORKER
+from ..records import Status, Turn
+from ..runtime.base import Launch, Runtime
+from ..study.environments import Environment
+from ..worker.machine import affinity
+from ..worker.protocol import Json, Task
+
+POLL_S = 0.25
+ENGINE_FAILURES = 125, 126, 127, 255
+
+
+class WorkerFailed(Exception):
+    """The cell's own fault, which becomes a row. A fault of the machinery is a `UserError`."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status, self.reason = status, reason
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """All that is needed to start a worker."""
+
+    runtime: Runtime
+    environment: Environment
+    task: Task
+    timeout_s: float = 600
+    memory_mb: int | None = None
+    gpu: str | None = None
+    source: Path = WORKER
+    """The package that runs as the worker."""
+
+
+class Worker:
+    def __init__(
+        self, entrant: Entrant, log: IO[str] | None = None, compiled: Path | None = None
+    ) -> None:
+        """`compiled` is a folder in which earlier workers left their compilers' caches."""
+        self.entrant, self._log = entrant, log
+        self.folder = Path(tempfile.mkdtemp(prefix="samestep-")).resolve()
+        self._compiled, self._pending = compiled, b""
+        try:
+            self._start()
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+
+    def _start(self) -> None:
+        entrant, task = self.entrant, self.entrant.task
+        shutil.copytree(entrant.source, self.folder / "samestep_worker")
+        if self._compiled and self._compiled.exists():
+            shutil.copytree(self._compiled, self.folder / "compiled")
+        readable = (Path(task.inputs),)
+        launch = Launch(self.folder, readable, self._variables(), entrant.gpu, entrant.memory_mb)
+        argv = ["python3", "-m", "samestep_worker"]
+        self._command = entrant.runtime.command(entrant.environment, argv, launch)
+        with (self.folder / "stderr").open("wb") as stderr:
+            self._process = subprocess.Popen(
+                self._command.argv,
+                env=self._command.variables,
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                bufsize=0,
+                start_new_session=True,
+            )
+        self.restart_timeout()
+        self._first_order: Json | None = {"task": asdict(task), "cores": affinity()}
+
+    def _variables(self) -> dict[str, str]:
+        task = self.entrant.task
+        variables = {
+            "HOME": str(self.folder),
+            "TMPDIR": str(self.folder),
+            "USER": "samestep",  # torch asks for a name, and a container may know none for our id.
+            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "compiled"),
+            "KERAS_BACKEND": self.entrant.environment.framework,
+            "CUDA_VISIBLE_DEVICES": self.entrant.gpu or "",
+        }
+        if task.threads:
+            names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+            variables |= dict.fromkeys(names, str(task.threads))
+        return variables
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def restart_timeout(self) -> None:
+        self._deadline = time.monotonic() + self.entrant.timeout_s
+
+    def begin(self) -> None:
+        """Send the task, on which the worker imports its framework and builds its model."""
+        if order := self._first_order:
+            self._first_order = None
+            self.send(**order)
+
+    def send(self, **order: Any) -> None:
+        assert self._process.stdin
+        content = memoryview((json.dumps(order) + "\n").encode())
+        with suppress(BrokenPipeError):  # The next `receive` tells why it ended.
+            while content:
+                content = content[self._process.stdin.write(content) :]
+
+    def receive(self) -> Json:
+        self.begin()
+        assert self._process.stdout
+        while b"\n" not in self._pending:
+            if time.monotonic() > self._deadline:
+                limit = f"{self.entrant.timeout_s:g} s"
+                raise WorkerFailed("timeout", f"not done after {limit}; raise timeout_seconds")
+            self._check_memory()
+            if select.select([self._process.stdout], [], [], POLL_S)[0]:
+                if not (more := self._process.stdout.read(1 << 16)):
+                    raise self._death()
+                self._pending += more
+        line, self._pending = self._pending.split(b"\n", 1)
+        message: Json = json.loads(line)
+        if message.pop("event") == "failed":
+            raise WorkerFailed(message["status"], message["reason"])
+        return message
+
+    def ask(self, op: str, **order: Any) -> Json:
+        self.send(op=op, **order)
+        return self.receive()
+
+    def turn(self, steps: int, lead: int = 0, each: bool = False) -> Turn:
+        return Turn(**self.ask("turn", steps=steps, lead=lead, each=each))
+
+    def _check_memory(self) -> None:
+        """Outside a container nothing else enforces the limit."""
+        if not self.entrant.memory_mb or self._command.stop:
+            return
+        with suppress(psutil.Error):
+            top = psutil.Process(self._process.pid)
+            used = max(one.memory_info().rss for one in [top, *top.children(recursive=True)])
+            if used > self.entrant.memory_mb * 2**20:
+                raise WorkerFailed("out_of_memory", f"over {self.entrant.memory_mb} MB")
+
+    def _death(self) -> Exception:
+        code = self._process.wait()
+        lines = (self.folder / "stderr").read_text(errors="replace").strip().splitlines()
+        last = "; ".join(lines[-2:])[-300:]
+        if code in ENGINE_FAILURES:
+            return UserError(f"{self._command.argv[0]} could not start the worker: {last}")
+        number = -code if code < 0 else code - 128
+        if number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            return UserError("the worker was stopped from outside. Run again to go on.")
+        if number == signal.SIGKILL:
+            limit = f" (limit {self.entrant.memory_mb} MB)" if self.entrant.memory_mb else ""
+            return WorkerFailed("out_of_memory", f"killed by the system, as for memory{limit}")
+        how = signal.strsignal(number) if 0 < number < signal.NSIG else f"exit status {code}"
+        return WorkerFailed("error", f"the worker crashed ({how}): {last}".removesuffix(": "))
+
+    def hang_up(self) -> None:
+        """The worker exits when its input closes."""
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def close(self) -> None:
+        if not self.folder.exists():
+            return
+        self.hang_up()
+        try:
+            self._process.wait(3)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            ended = self._process.poll()
+            if self._command.stop and (ended is None or ended < 0):
+                subprocess.run(self._command.stop, capture_output=True, start_new_session=True)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self._tidy()
+
+    def _tidy(self) -> None:
+        assert self._process.stdout
+        self._process.stdout.close()
+        (self._log or sys.stderr).write((self.folder / "stderr").read_text(errors="replace"))
+        if self._compiled and not self._compiled.exists() and (self.folder / "compiled").exists():
+            shutil.move(self.folder / "compiled", self._compiled)
+        shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,172 @@
+"""Finds the GPU and samples its counters, through NVML."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any
+
+import pynvml
+
+from ..records import Telemetry, Turn
+
+SAMPLE_S = 0.1
+AVERAGING_S = 1.0
+"""NVML averages utilisation and power over up to a second, so earlier samples are dropped."""
+THROTTLE_REASONS = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "thermal (software)",
+    0x40: "thermal (hardware)",
+    0x80: "power brake",
+}
+
+
+class NoGpu(Exception):
+    pass
+
+
+class GpuLost(Exception):
+    pass
+
+
+def visible() -> list[Card]:
+    """The GPUs that this process may use, in the order of CUDA_VISIBLE_DEVICES."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
+        return []
+    cards = {str(index): _open(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)}
+    present = [card for card in cards.values() if card]
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return present
+    chosen = []
+    for word in map(str.strip, listed.split(",")):
+        card = cards.get(word) or _by_uuid(present, word)
+        if not card and word.startswith("MIG-"):
+            card = _open(pynvml.nvmlDeviceGetHandleByUUID, word)
+        if not card:  # As in CUDA, the list ends at the first entry that names no device.
+            break
+        chosen.append(card)
+    return chosen
+
+
+def pick(wanted: str) -> Card:
+    """The visible GPU with this index or UUID."""
+    if not (cards := visible()):
+        raise NoGpu("this machine has no NVIDIA GPU")
+    if card := {str(i): card for i, card in enumerate(cards)}.get(wanted) or _by_uuid(
+        cards, wanted
+    ):
+        return card
+    listed = ", ".join(f"{index} ({card.name})" for index, card in enumerate(cards))
+    raise NoGpu(f"there is no GPU '{wanted}': set `gpu` to one of {listed}")
+
+
+def _open(find: Callable[[Any], Any], key: object) -> Card | None:
+    try:
+        return Card(find(key))
+    except pynvml.NVMLError:
+        return None
+
+
+def _by_uuid(cards: list[Card], start: str) -> Card | None:
+    found = [card for card in cards if card.uuid.startswith(start)]
+    return found[0] if len(found) == 1 and start.startswith(("GPU-", "MIG-")) else None
+
+
+class Card:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.uuid: str = pynvml.nvmlDeviceGetUUID(handle)
+        self.name: str = pynvml.nvmlDeviceGetName(handle)
+
+    def _read(self, function: Callable[..., Any], *arguments: int) -> Any:
+        """A counter's value, or None if this card or driver doesn't offer it."""
+        try:
+            return function(self._handle, *arguments)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                raise GpuLost(f"the GPU ({self.name}) was lost during the measurement") from None
+            return None
+
+    def processes(self) -> int | None:
+        """Counted, and not matched by id: ids differ inside a container."""
+        running = self._read(pynvml.nvmlDeviceGetComputeRunningProcesses)
+        return None if running is None else len(running)
+
+    def free_mb(self) -> float | None:
+        memory = self._read(pynvml.nvmlDeviceGetMemoryInfo)
+        return memory and memory.free / 2**20
+
+    def _sample(self) -> dict[str, Any]:
+        rates = self._read(pynvml.nvmlDeviceGetUtilizationRates)
+        memory = self._read(pynvml.nvmlDeviceGetMemoryInfo)
+        milliwatts = self._read(pynvml.nvmlDeviceGetPowerUsage)
+        reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # Drivers before 535 know it by this name.
+            reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return {
+            "at": time.monotonic(),
+            "utilisation": rates and rates.gpu,
+            "memory": memory and memory.used / 2**20,
+            "power": milliwatts and milliwatts / 1000,
+            "sm": self._read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+            "mem": self._read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
+            "reasons": reasons,
+            "processes": self.processes(),
+        }
+
+    def watch(self, take: Callable[[], Turn], batch_size: int) -> Telemetry:
+        """Sample the card during one long turn of its only rightful process."""
+        samples: list[dict[str, Any]] = []
+        done, lost = threading.Event(), []
+
+        def poll() -> None:
+            try:
+                while not done.wait(SAMPLE_S):
+                    samples.append(self._sample())
+            except GpuLost as error:
+                lost.append(error)
+
+        thread, started = threading.Thread(target=poll), time.monotonic()
+        before = self._read(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+        thread.start()
+        try:
+            turn = take()
+        finally:
+            done.set()
+            thread.join()
+        if lost:
+            raise lost[0]
+        after = self._read(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+
+        def values(key: str, since: float = 0.0) -> list[Any]:
+            return [s[key] for s in samples if s[key] is not None and s["at"] >= started + since]
+
+        def mean(key: str) -> float | None:
+            return fmean(found) if (found := values(key, AVERAGING_S)) else None
+
+        power_w, processes = mean("power"), max(values("processes"), default=None)
+        joules = None if power_w is None else power_w * turn.seconds
+        if before is not None and after is not None:
+            joules = (after - before) / 1000
+        return Telemetry(
+            utilisation_percent=mean("utilisation"),
+            memory_mb=max(values("memory"), default=None),
+            power_w=power_w,
+            energy_j_per_sample=None if joules is None else joules / (turn.steps * batch_size),
+            sm_clock_mhz=mean("sm"),
+            memory_clock_mhz=mean("mem"),
+            throttle_reasons=tuple(
+                name
+                for bit, name in THROTTLE_REASONS.items()
+                if any(mask & bit for mask in values("reasons"))
+            ),
+            other_processes=None if processes is None else max(processes - 1, 0),
+        )
