@@ -1,0 +1,78 @@
+"""The columns of each CSV file, and how rows are written and read (see docs/results.md)."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..files import replacing
+
+Row = dict[str, Any]
+
+
+def _columns(text: str) -> dict[str, type]:
+    kinds = {"": str, "i": int, "f": float, "b": bool}
+    return {name: kinds[kind] for name, _, kind in (word.partition(":") for word in text.split())}
+
+
+_RATIO = """ratio:f ratio_low:f ratio_high:f verdict reason rounds:i noisy:b step_ms:f
+    baseline_step_ms:f break_even_steps:f stopped_by in_pairs:b hardware"""
+TABLES = {
+    "cells": _columns(
+        """workload backend batch_size:i device status reason parity parity_detail step_ms:f
+        samples_per_s:f step_source solo_step_ms:f p95_step_ms:f max_step_ms:f import_s:f build_s:f
+        first_step_s:f warmup_steps:i settled:b noisy:b modes page_faults_per_step:f
+        peak_memory_mb:f device_memory_mb:f parameters:i output_error:f loss_error:f
+        gradient_error:f statistics_error:f optimizer_error:f by_design implementation task compile
+        compiled loop feed precision tf32:b threads:i affinity device_used rnn_kernel
+        gpu_utilisation_percent:f gpu_memory_mb:f gpu_power_w:f gpu_energy_j_per_sample:f
+        gpu_sm_clock_mhz:f gpu_memory_clock_mhz:f gpu_throttle_reasons gpu_other_processes:i
+        data versions hardware solo_hardware runtime environment_id fingerprint"""
+    ),
+    "comparisons": _columns(f"workload batch_size:i device backend baseline {_RATIO}"),
+    "devices": _columns(f"workload batch_size:i backend device baseline {_RATIO}"),
+    "samples": _columns(
+        """workload backend batch_size:i device stage round:i turn:i steps:i step_ms:f
+        page_faults:i other_s:f steal_s:f throttled_s:f disturbance retaken:b"""
+    ),
+}
+_FORMULA = tuple("=+-@'")
+"""A spreadsheet would run text that starts so. A leading quote stops it, and `read` removes it."""
+
+
+@contextmanager
+def writing(folder: Path, table: str) -> Iterator[Callable[[Row], object]]:
+    with (
+        replacing(folder / f"{table}.csv") as partial,
+        partial.open("w", newline="", encoding="utf-8") as file,
+    ):
+        writer = csv.DictWriter(file, list(TABLES[table]), lineterminator="\n")
+        writer.writeheader()
+        yield lambda row: writer.writerow({key: _field(value) for key, value in row.items()})
+
+
+def read(folder: Path, table: str) -> list[Row]:
+    with (folder / f"{table}.csv").open(newline="", encoding="utf-8") as file:
+        return [_row(fields, TABLES[table]) for fields in csv.DictReader(file)]
+
+
+def _field(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+
+
+def _row(fields: Mapping[str, str], kinds: Mapping[str, type]) -> Row:
+    def value(text: str, kind: type) -> object:
+        if kind is str:
+            return text.removeprefix("'")
+        if kind is bool:
+            return text == "true"
+        return kind(text) if text else None
+
+    return {key: value(fields.get(key, ""), kind) for key, kind in kinds.items()}

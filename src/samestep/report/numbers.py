@@ -1,0 +1,58 @@
+"""Prints numbers with no more digits than their measurement supports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from math import ceil, floor, log10
+
+from .columns import Row
+
+
+def _at(value: float, place: int, rounding: Callable[[float], float] = round) -> str:
+    """`value` to the nearest multiple of 10**place."""
+    return f"{rounding(round(value / 10**place, 9)) * 10**place:,.{max(-place, 0)}f}"
+
+
+def _first_place(value: float) -> int:
+    return floor(log10(value))
+
+
+def measured(value: float | None) -> str:
+    """Two significant digits, and three below 1.5, so that rounding moves it by under 4%."""
+    if not value:
+        return "" if value is None else "0"
+    first = _first_place(value)
+    return _at(value, first - (2 if value < 1.5 * 10**first else 1))
+
+
+def rough(value: float) -> str:
+    return _at(value, _first_place(value) - (value >= 10))
+
+
+def interval(ratio: float, low: float | None, high: float | None) -> tuple[str, str]:
+    """The ratio and its interval, down to the first digit of the interval's half-width."""
+    if low is None or high is None:
+        return _at(ratio, _first_place(ratio) - 1), ""
+    half_width = max((high - low) / 2, ratio / 1000)
+    # A half-width that starts with 1 or 2 would be too coarse at one digit.
+    place = min(_first_place(half_width / 2.5), _first_place(ratio))
+    lower = _at(low, min(place, _first_place(low)), floor)
+    return _at(ratio, place), f"{lower}–{_at(high, place, ceil)}"
+
+
+def ratio_of(row: Row) -> str:
+    if row["ratio"] is None:
+        return ""
+    ratio, bounds = interval(row["ratio"], row["ratio_low"], row["ratio_high"])
+    return f"{ratio} ({bounds})" if bounds else ratio
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(words: Iterable[object], most: int = 6) -> str:
+    names = list(dict.fromkeys(map(str, words)))
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

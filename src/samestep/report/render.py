@@ -1,0 +1,57 @@
+"""Assembles the paper, and sets it as a PDF and as one self-contained HTML file."""
+
+from __future__ import annotations
+
+import base64
+import json
+import shutil
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+import typst
+
+from ..files import replacing, write_text
+from . import figures, setting
+from .abstract import abstract
+from .content import Paper
+from .findings import findings
+from .results import Results
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write_report(folder: Path) -> None:
+    results = Results(folder)
+    main, appendix = findings(results, figures.draw(results, folder / "figures"))
+    made = f"samestep {results.manifest['samestep_version']}", results.manifest["measured_on"]
+    blocks = [*setting.set_up(results), *setting.method(results), *main]
+    blocks += [*setting.threats(results), *setting.reproducing(results), *appendix]
+    paper = Paper(
+        results.config["title"], " · ".join(filter(None, made)), abstract(results), blocks
+    )
+    write_text(folder / "report.html", _html(paper, folder))
+    with replacing(folder / "report.pdf") as partial:
+        partial.write_bytes(_pdf(paper, folder))
+
+
+def _html(paper: Paper, folder: Path) -> str:
+    def embedded(name: str) -> str:
+        content = base64.b64encode((folder / "figures" / f"{name}.svg").read_bytes())
+        return f"data:image/svg+xml;base64,{content.decode()}"
+
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return templates.get_template("paper.html").render(paper=paper, embedded=embedded)
+
+
+def _pdf(paper: Paper, folder: Path) -> bytes:
+    """Typst reads the content as JSON, so no text is ever taken for markup."""
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        shutil.copytree(
+            folder / "figures", root / "figures", ignore=shutil.ignore_patterns("*.png")
+        )
+        (root / "paper.json").write_text(json.dumps(asdict(paper)))
+        return typst.compile(str(shutil.copy(TEMPLATES / "paper.typ", root)))

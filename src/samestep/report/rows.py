@@ -1,0 +1,191 @@
+"""Turns records into rows, and decides each comparison's verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from math import isfinite
+
+import numpy as np
+
+from ..analysis import rounds, statistics
+from ..records import CellRecord, HeadToHeadRecord, Turn
+from ..study.plan import Cell, Comparison
+from .columns import Row
+from .numbers import measured
+
+_ERRORS = {
+    "output_error": "outputs",
+    "loss_error": "loss",
+    "gradient_error": "gradients",
+    "statistics_error": "statistics",
+    "optimizer_error": "optimizer",
+}
+
+
+def key_of(cell: Cell) -> Row:
+    names = {"workload": cell.workload.name, "backend": cell.name}
+    return names | {"batch_size": cell.batch_size, "device": cell.device}
+
+
+def cell_row(cell: Cell, record: CellRecord) -> Row:
+    hardware = record.hardware.label if record.hardware else ""
+    row = key_of(cell) | {
+        "status": record.status,
+        "reason": record.reason,
+        "parity": record.parity.verdict,
+        "parity_detail": record.parity.detail,
+        "by_design": " | ".join(record.parity.by_design),
+        **{column: record.parity.errors.get(kind) for column, kind in _ERRORS.items()},
+        "implementation": cell.settings.backend,
+        **cell.settings.model_dump(include={"task", "compile", "loop", "feed", "precision"}),
+        "hardware": hardware,
+        "solo_hardware": hardware,
+        "environment_id": record.environment_id,
+        "fingerprint": cell.fingerprint,
+    }
+    worker, first, tail = record.worker, record.first_step, record.tail
+    if record.status != "ok" or not (worker and first and tail):
+        return row
+    if record.telemetry:
+        row |= {f"gpu_{key}": value for key, value in record.telemetry}
+        row["gpu_throttle_reasons"] = "; ".join(record.telemetry.throttle_reasons)
+    solo_ms = rounds.step_ms(record.steady)
+    return row | {
+        "reason": "the loss stopped being finite" if worker.diverged else "",
+        "step_ms": solo_ms,
+        "step_source": "cell",
+        "solo_step_ms": solo_ms,
+        "p95_step_ms": 1000 * float(np.quantile(tail.step_s, 0.95)),
+        "max_step_ms": max(
+            1000 * max(tail.step_s), *(t.step_ms for t in rounds.kept(record.steady))
+        ),
+        "import_s": record.import_s,
+        "build_s": record.build_s,
+        "first_step_s": first.seconds,
+        "warmup_steps": sum(turn.steps for turn in record.warmup),
+        "settled": record.settled,
+        "noisy": not rounds.is_quiet(record.steady),
+        "page_faults_per_step": rounds.page_faults(record.steady),
+        **worker.model_dump(include={"peak_memory_mb", "device_memory_mb", "parameters"}),
+        **worker.model_dump(include={"compiled", "tf32", "threads"}),
+        "affinity": " ".join(map(str, worker.affinity)),
+        "device_used": worker.device,
+        "rnn_kernel": record.rnn_kernel,
+        "versions": ", ".join(f"{name} {version}" for name, version in worker.versions.items()),
+    }
+
+
+def compare(
+    comparison: Comparison, record: HeadToHeadRecord, cells: Mapping[str, Row], margin: float
+) -> tuple[list[Row], dict[str, Row]]:
+    """The comparison's rows, and by entrant the step times that agree with their ratios."""
+    baseline = comparison.baseline
+    hardware = record.hardware.label if record.hardware else ""
+    anchor_ms = rounds.typical_step_ms(record.rounds, baseline)
+    rows, timings = [], {}
+    for name, cell in comparison.cells.items():
+        found = rounds.ratio(record.rounds, name, baseline)
+        if found and anchor_ms:
+            timings[name] = {
+                "step_ms": anchor_ms * found.estimate.ratio,
+                "step_source": "head_to_head",
+                "noisy": found.noisy,
+                "modes": _modes(record, name),
+                "hardware": hardware,
+            }
+        if name == baseline or cells[name]["status"] != "ok":
+            continue
+        row = key_of(cell) | {
+            "baseline": baseline,
+            "step_ms": timings.get(name, {}).get("step_ms"),
+            "baseline_step_ms": anchor_ms,
+            "rounds": found.estimate.rounds if found else 0,
+            "noisy": bool(found and found.noisy),
+            "stopped_by": record.stopped_by,
+            "in_pairs": record.in_pairs,
+            "hardware": hardware,
+        }
+        failure = record.failures.get(name) or record.failures.get(baseline)
+        rows.append(row | _verdict(found, cells[name], cells[baseline], failure, margin))
+        rows[-1]["break_even_steps"] = _break_even(rows[-1], cells[name], cells[baseline])
+    return rows, timings
+
+
+def _verdict(
+    found: rounds.Ratio | None, own: Row, baseline: Row, failure: str | None, margin: float
+) -> Row:
+    if obstacle := _obstacle(own, baseline):
+        return {"verdict": "not_comparable", "reason": obstacle}
+    notes = [f"a worker failed: {failure}"] if failure else []
+    if found is None:
+        return {"verdict": "inconclusive", "reason": "; ".join(notes or ["no round was finished"])}
+    estimate = found.estimate
+    row: Row = {"ratio": estimate.ratio, "verdict": statistics.verdict(estimate, margin)}
+    if isfinite(estimate.high):
+        row |= {"ratio_low": estimate.low, "ratio_high": estimate.high}
+    else:
+        notes.append(f"an interval needs {statistics.MIN_ROUNDS} rounds")
+    if found.noisy:
+        row["verdict"] = "inconclusive"
+        notes.append("the machine was busy, which slows frameworks unequally")
+    if "unchecked" in (own["parity"], baseline["parity"]):
+        notes.append("equal work is unchecked")
+    if own["precision"] != baseline["precision"]:
+        notes.append(f"{own['precision']} against {baseline['precision']}")
+    return row | {"reason": "; ".join(notes)}
+
+
+def _obstacle(own: Row, baseline: Row) -> str:
+    if baseline["status"] != "ok":
+        return f"the baseline did not run ({baseline['status']})"
+    for row in (own, baseline):
+        if row["parity"] == "differs":
+            return f"{row['backend']} does other work: {row['parity_detail']}"
+    return f"{own['task']} against {baseline['task']}" if own["task"] != baseline["task"] else ""
+
+
+def startup_s(cell: Row) -> float:
+    return float(cell["import_s"] + cell["build_s"] + cell["first_step_s"])
+
+
+def _break_even(row: Row, own: Row, baseline: Row) -> float | None:
+    """The step from which the faster of the two has made up for its slower start."""
+    if row["verdict"] not in ("slower", "faster"):
+        return None
+    if own["solo_hardware"] != baseline["solo_hardware"] or own["solo_hardware"] != row["hardware"]:
+        return None
+    steps = (
+        1000 * (startup_s(own) - startup_s(baseline)) / (row["baseline_step_ms"] - row["step_ms"])
+    )
+    return 1 + steps if steps > 0 else None
+
+
+def _modes(record: HeadToHeadRecord, name: str) -> str:
+    return "; ".join(
+        f"{mode.processes} at {measured(mode.step_ms)} ms "
+        f"with {mode.page_faults:.0f} page faults a step"
+        for mode in rounds.modes(record.rounds, name) or ()
+    )
+
+
+def sample_rows(cell: Cell, stage: str, turns: Iterable[Turn], round: int = 0) -> Iterator[Row]:
+    start = key_of(cell) | {"stage": stage, "round": round}
+    counters = {
+        "steps",
+        "page_faults",
+        "other_s",
+        "steal_s",
+        "throttled_s",
+        "disturbance",
+        "retaken",
+    }
+    for number, turn in enumerate(turns, 1):
+        if turn.step_s:
+            for step, seconds in enumerate(turn.step_s, 1):
+                yield start | {"turn": step, "steps": 1, "step_ms": 1000 * seconds}
+        else:
+            yield start | {
+                "turn": number,
+                "step_ms": turn.step_ms,
+                **turn.model_dump(include=counters),
+            }

@@ -1,0 +1,172 @@
+"""The paper's frame: set-up, method, threats to validity, and how to reproduce."""
+
+from __future__ import annotations
+
+import yaml
+
+from ..analysis.parity import TOLERANCES
+from ..study.config import Config
+from .content import Block, Code, Heading, Paragraph, table
+from .numbers import count, listing
+from .results import Results, grouped
+
+
+def set_up(results: Results) -> list[Block]:
+    manifest, config = results.manifest, results.config
+    machines = [
+        f"{results.machine(label).capitalize() or 'The machine'}: {label}."
+        for label in manifest["hardware"]
+    ]
+    where = f"{config['runtime'].capitalize()} images built on {config['base_image']}"
+    if config["runtime"] == "venv":
+        where = "virtual environments"
+    workloads: list[list[object]] = [
+        [
+            name,
+            about["description"],
+            "×".join(map(str, about["input"])),
+            f"{about['parameters']:,}",
+            f"{about['loss'].replace('_', ' ')}, {about['optimizer']['name']}",
+            about["data"] and f"{about['data']['source']}, {about['data']['samples']:,} samples",
+        ]
+        for name, about in manifest["workloads"].items()
+    ]
+    backends: list[list[object]] = [
+        [
+            name,
+            rows[0]["task"],
+            rows[0]["loop"],
+            listing(row["compiled"] for row in rows),
+            rows[0]["feed"],
+            rows[0]["precision"],
+            listing(row["threads"] for row in rows),
+            rows[0]["versions"],
+        ]
+        for (name,), rows in grouped(results.ok, "backend").items()
+    ]
+    return [
+        Heading("Set-up"),
+        Paragraph(
+            f"{' '.join(machines)} The frameworks ran in {where}, from hash-locked requirements. "
+            "A cell is one workload on one backend, at one batch size and on one device."
+        ),
+        *table(
+            "The workloads.",
+            {
+                "Workload": "l",
+                "Model": "w",
+                "Input": "l",
+                "Parameters": "r",
+                "Training": "w",
+                "Data": "w",
+            },
+            workloads,
+        ),
+        *table(
+            "The backends, with their settings as they ran.",
+            {"Backend": "l", "Task": "l", "Loop": "l", "Compiled": "l", "Feed": "l"}
+            | {"Precision": "l", "Threads": "r", "Versions": "w"},
+            backends,
+        ),
+    ]
+
+
+def method(results: Results) -> list[Block]:
+    rounds = results.config["head_to_head"]
+    tolerances = [
+        f"{TOLERANCES[name].values:g} in {name}"
+        + f" ({TOLERANCES[name].gradients:g} for gradients)"
+        * (TOLERANCES[name].gradients != TOLERANCES[name].values)
+        for name in sorted({entry["precision"] for entry in results.config["backends"]})
+    ]
+    blocks: list[Block] = [
+        Heading("Method"),
+        Paragraph(
+            "Each cell ran alone in a fresh process. Import, build and the first step, which "
+            "includes compiling, were timed apart. Warm-up lasted until the steps stopped getting "
+            "faster. The clock waited for the device at both ends of each turn of steps. A step "
+            "time is total time over total steps, so collections and recompiles count.",
+            "Cells.",
+        ),
+        Paragraph(
+            "Every backend started from the same weights and saw the same batches. With dropout "
+            "and TF32 off, each cell's outputs, loss, gradients and normalisation statistics were "
+            "compared with a float64 reference that uses no framework, and its optimizer with that "
+            f"library's formula. The tolerance for the relative error is {listing(tolerances)}.",
+            "Equal work.",
+        ),
+    ]
+    if results.comparisons or results.devices:
+        text = (
+            "Live workers took short turns in shuffled order, in rounds of fresh processes. Turns "
+            "that other processes, steal time or throttling disturbed were retaken. Each round "
+            "gives one log ratio. We report their trimmed mean (the median, below five rounds) "
+            "with a 95% interval. Rounds were added until every interval was within "
+            f"{rounds['precision']:.0%}, or {rounds['budget_seconds']:g} s and "
+            f"{count(rounds['min_rounds'], 'round')} were spent. The verdict is “same” only if the "
+            f"whole interval is within {rounds['margin']:.0%} of 1."
+        )
+        blocks.append(Paragraph(text, "Ratios."))
+    return blocks
+
+
+def threats(results: Results) -> list[Block]:
+    ok, compared = results.ok, [*results.comparisons, *results.devices]
+
+    def cells(key: str, value: object) -> str:
+        found = [f"{c['backend']} on {results.where(c)}" for c in ok if c[key] == value]
+        return listing(found, most=3)
+
+    few = sum(0 < row["rounds"] < 5 for row in compared)
+    found = {
+        "Scope.": "The times hold for these sizes, versions and hardware. They say how long a step "
+        "takes, and not how many steps a model needs.",
+        "Synthetic data.": cells("data", "synthetic")
+        and "Seeded synthetic data stand in for real data. They cost no reading or decoding.",
+        "Few rounds.": few
+        and f"{count(few, 'ratio')} had fewer than five rounds, so a speed mode that is rare may "
+        "have been missed. A larger head_to_head.budget_seconds narrows the intervals.",
+        "Many comparisons.": len(compared) > 1
+        and "Each interval holds for itself. Of true ties, up to one in twenty gets a verdict of "
+        "slower or faster, and the largest of many gaps tends to be overstated.",
+        "Start-up and memory.": "These come from one process each and have no interval. The first "
+        "import of a framework may also pay for a cold disk cache.",
+        "Times without rounds.": (alone := sum(cell["step_source"] == "cell" for cell in ok))
+        and f"The step times of {count(alone, 'cell')} come from one process alone. Equal "
+        "processes can differ by tens of percent, so form no ratios from them.",
+        "Warm-up.": (unsettled := cells("settled", False))
+        and f"The step time was still falling when the warm-up's limit came for {unsettled}.",
+        "Divergence.": (diverged := cells("reason", "the loss stopped being finite"))
+        and f"The loss stopped being finite for {diverged}, which can change the step time.",
+        "Unlike machines.": len(results.manifest["hardware"]) > 1
+        and "Each ratio was measured on one machine. Unlike machines' times are shown apart.",
+    }
+    return [
+        Heading("Threats to validity"),
+        *(Paragraph(str(text), lead) for lead, text in found.items() if text),
+    ]
+
+
+def reproducing(results: Results) -> list[Block]:
+    config = Config.parse(results.config).model_dump(mode="json", exclude_defaults=True)
+    for key, name in (("workloads", "workload"), ("backends", "backend")):
+        for entry in config[key]:
+            if entry.get("name") == entry[name]:
+                del entry["name"]
+        config[key] = [entry[name] if len(entry) == 1 else entry for entry in config[key]]
+    environments: list[list[object]] = [
+        [name, about["lock_sha256"][:16], listing(one[:40] for one in about["ids"])]
+        for name, about in results.manifest["environments"].items()
+    ]
+    return [
+        Heading("How to reproduce"),
+        Paragraph(
+            f"With samestep {results.manifest['samestep_version']}, save this as config.yaml, "
+            "beside any files that it names, and run “samestep run”. The raw timings are in "
+            "samples.csv; manifest.json has the whole ids and the data's checksums."
+        ),
+        Code(yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)),
+        *table(
+            "The environments.", {"Name": "l", "SHA-256 of the lock": "l", "Id": "l"}, environments
+        ),
+    ]

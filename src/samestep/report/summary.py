@@ -1,0 +1,53 @@
+"""The short table that ends a run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .columns import Row
+from .numbers import count, measured, ratio_of
+from .results import Results
+
+MOST_ROWS = 48
+
+
+def verdict_of(results: Results, cell: Row) -> str:
+    if cell["status"] != "ok":
+        return str(cell["status"])
+    if results.not_comparable(cell):
+        return "not_comparable"
+    if compared := results.comparison_of(cell):
+        return str(compared["verdict"] + " (noisy)" * compared["noisy"])
+    return "baseline" if cell["backend"] == results.baseline and results.comparisons else ""
+
+
+def show(folder: Path) -> None:
+    results = Results(folder)
+    devices = len(results.config["devices"]) > 1
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for heading in ("workload", "batch", "backend", "parity", "step ms", "ratio (95%)", "verdict"):
+        table.add_column(heading, justify="right" if heading in ("batch", "step ms") else "left")
+    for cell in results.cells[:MOST_ROWS]:
+        compared = results.comparison_of(cell)
+        fields = (
+            cell["workload"],
+            str(cell["batch_size"]),
+            cell["backend"] + f" ({cell['device']})" * devices,
+            cell["parity"] if cell["status"] == "ok" else "",
+            measured(cell["step_ms"]),
+            ratio_of(compared) if compared else "",
+            verdict_of(results, cell),
+        )
+        table.add_row(*map(Text, fields))
+    Console(width=200, highlight=False).print(table)
+    if len(results.cells) > MOST_ROWS:
+        print(f"{len(results.cells) - MOST_ROWS} more rows are in {folder / 'cells.csv'}")
+    if failed := [c for c in results.cells if c["status"] in ("error", "timeout", "out_of_memory")]:
+        print(f"{count(len(failed), 'cell')} failed. The first: {failed[0]['reason']}")
+        print(f"Logs are in {folder / 'logs'}. To measure them again: samestep retry, then run.")
+    print(f"Report: {folder / 'report.pdf'}\n        {folder / 'report.html'}")
