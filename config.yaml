@@ -1,0 +1,13 @@
+# The study that `make run` measures. docs/configuration.md lists every key.
+workloads: [stacked_lstm, mnist_cnn] # built-in names, or paths of .yaml files
+backends: # a name, or settings: {name: compiled, backend: torch, compile: true}
+  - torch # the first one is the baseline, unless `baseline` names another
+  - tensorflow
+  - jax
+  - keras-torch
+  - keras-tensorflow
+  - keras-jax
+batch_sizes: [16, 64]
+devices: [cpu] # add gpu; an absent device gives `skipped` rows
+runtime: auto # auto | docker | podman | apptainer | venv
+base_image: python:3.12-slim-bookworm

@@ -1,0 +1,5 @@
+# A first look: one small model, two backends.
+title: A quick look at torch and JAX
+workloads: [mlp]
+backends: [torch, jax]
+batch_sizes: [64]

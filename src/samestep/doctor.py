@@ -1,0 +1,124 @@
+"""What this machine has, how noisy it is, and how to mend what it lacks."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from statistics import quantiles
+from typing import NamedTuple
+
+import psutil
+
+from .analysis import noise
+from .measure import telemetry
+from .paths import cache
+from .records import Hardware, Turn
+from .runtime.apptainer import Apptainer
+from .runtime.container import NO_REGISTRY, Container
+from .study.config import Config, HeadToHead
+from .study.reading import blaming, read_config
+from .worker import counters, machine
+
+PROBE_S = 0.1
+
+
+class Finding(NamedTuple):
+    topic: str
+    state: str
+    remedy: str = ""
+
+
+def examine(seconds: float) -> Iterator[Finding]:
+    files, values = read_config([], {})
+    with blaming(files):
+        config = Config.parse(values)
+    yield Finding("machine", Hardware(**machine.hardware()).label)
+    yield from _engines(config.base_image)
+    cards = telemetry.visible()
+    for index, card in enumerate(cards):
+        yield Finding(f"gpu {index}", f"{card.name} ({card.uuid})")
+    if not cards:
+        yield Finding("gpu", "NVML shows none", "GPU cells need an NVIDIA card and its driver.")
+    yield Finding("slurm", "sbatch is installed" if shutil.which("sbatch") else "not installed")
+    yield _cache()
+    yield from _noise(seconds, config.head_to_head)
+    yield from _clock_speed()
+
+
+def _engines(base_image: str) -> Iterator[Finding]:
+    for name in ("docker", "podman"):
+        engine = Container(name, base_image)
+        if problem := engine.problem():
+            remedy = f"Start {name}, and see that `{name} info` works for your user."
+            yield Finding(name, problem, remedy if shutil.which(name) else "")
+        elif engine.image_id(base_image):
+            yield Finding(name, f"ready, with {base_image}")
+        else:
+            yield Finding(name, f"ready; a run will try to pull {base_image}", NO_REGISTRY)
+    yield Finding("apptainer", Apptainer(base_image).problem() or "installed")
+    remedy = "" if shutil.which("g++") else "torch.compile in a venv needs g++: install it."
+    yield Finding("venv", "ready", remedy)
+
+
+def _cache() -> Finding:
+    nearest = next(path for path in [cache(), *cache().parents] if path.exists())
+    free_gb = shutil.disk_usage(nearest).free / 2**30
+    remedy = "The environments take about 10 GB: point SAMESTEP_CACHE at a larger disk."
+    return Finding("cache", f"{cache()}, {free_gb:.0f} GB free", remedy if free_gb < 20 else "")
+
+
+def _probe(loops: int) -> Turn:
+    """A turn of fixed work, watched as a worker's turn is."""
+    before, started = counters.read(), time.perf_counter()
+    for _ in range(loops):
+        pass
+    seconds = time.perf_counter() - started
+    return Turn(steps=loops, seconds=seconds, **counters.between(before, counters.read()))
+
+
+def _noise(seconds: float, settings: HeadToHead) -> Iterator[Finding]:
+    loops = round(PROBE_S * 1000 / _probe(10**6).step_ms)
+    others = [one for one in psutil.process_iter() if one != psutil.Process()]
+    _busiest(others)  # The first reading only starts the count.
+    turns = [_probe(loops) for _ in range(round(seconds / PROBE_S))]
+    low, *_, high = quantiles([turn.seconds for turn in turns], n=10)
+    state = f"equal work varies by {high / low - 1:.0%} (10th to 90th percentile)"
+    remedy = "Raise head_to_head.budget_seconds: more rounds narrow the intervals."
+    yield Finding("noise", state, remedy if high / low > 1.05 else "")
+    if (load := noise.load(turns)) is None:
+        yield Finding("others", "this system doesn't show their CPU use", "Close them by hand.")
+        return
+    disturbed = sum(bool(noise.disturbance(turn, settings.noise_cores)) for turn in turns)
+    yield Finding("turns", f"{disturbed} of {len(turns)} would be retaken")
+    busy = _busiest(others)
+    remedies = {
+        "other": ("others", f"Stop or pause them{': ' + busy if busy else ''}."),
+        "steal": ("steal", "Other guests share these cores: use dedicated ones."),
+        "throttled": ("quota", "Lift the CPU quota, or set `threads` to the cores it allows."),
+    }
+    for source, (topic, remedy) in remedies.items():
+        yield Finding(topic, f"{load[source]:.2f} cores", remedy if load[source] > 0.1 else "")
+
+
+def _busiest(processes: list[psutil.Process]) -> str:
+    shares = []
+    for process in processes:
+        with suppress(psutil.Error):
+            shares.append((process.cpu_percent(), f"{process.name()} (pid {process.pid})"))
+    return ", ".join(name for share, name in sorted(shares, reverse=True)[:3] if share > 5)
+
+
+def _clock_speed() -> Iterator[Finding]:
+    cpus = Path("/sys/devices/system/cpu")
+    with suppress(OSError):
+        governor = (cpus / "cpu0/cpufreq/scaling_governor").read_text().strip()
+        remedy = "Fix the clock speed: cpupower frequency-set --governor performance"
+        yield Finding("governor", governor, "" if governor == "performance" else remedy)
+    with suppress(OSError):
+        if (cpus / "intel_pstate/no_turbo").read_text().strip() == "0":
+            yield Finding(
+                "turbo", "on", f"For a steadier clock, write 1 to {cpus}/intel_pstate/no_turbo."
+            )

@@ -1,0 +1,151 @@
+"""What each Snakemake rule runs: `python -m samestep.jobs KIND OUTPUT LOG [ATTEMPTS_LEFT]`.
+
+Each job imports only what it needs, since a study starts this module once for every cell.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from .errors import UserError, reported
+from .files import write_text
+from .measure import progress, telemetry
+from .measure.process import Entrant
+from .paths import PLAN_VARIABLE, RESULTS
+from .records import CellRecord, HeadToHeadRecord
+from .runtime.base import Runtime, announce
+from .runtime.choose import runtime_for
+from .study.plan import Cell, Plan
+from .study.study import Study
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    output: Path
+    log: IO[str]
+    attempts_left: int = 0
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_for(self.plan.study.site.runtime, self.plan.study.config.base_image)
+
+    def entrant(self, cell: Cell, card: telemetry.Card | None) -> Entrant:
+        config = self.plan.study.config
+        gpu = card.uuid if card and cell.device == "gpu" else None
+        limits = config.timeout_seconds, config.memory_limit_mb
+        return Entrant(self.runtime, cell.environment, cell.task(config.seed), *limits, gpu)
+
+    def card(self, *cells: Cell) -> telemetry.Card | None:
+        needed = any(cell.device == "gpu" for cell in cells)
+        return telemetry.pick(self.plan.study.config.gpu) if needed else None
+
+    def environment(self) -> None:
+        environment = self.plan.environments[self.output.stem]
+        if not self.runtime.find(environment):
+            announce(f"building the {environment.name} environment; this takes minutes, once")
+        write_text(self.output, json.dumps({"id": self.runtime.ensure(environment)}))
+
+    def inputs(self) -> None:
+        from .data.prepare import prepare
+
+        folder = self.output.parent
+        prepare(self.plan.workloads[folder.name], self.plan.study.config.seed, folder)
+
+    def cell(self) -> None:
+        from .analysis.rounds import step_ms
+        from .measure.cell import measure_cell
+
+        cell, config, started = (
+            self.plan.cells[self.output.stem],
+            self.plan.study.config,
+            time.time(),
+        )
+        try:
+            card = self.card(cell)
+        except telemetry.NoGpu as error:
+            record = CellRecord(status="skipped", reason=str(error), node=platform.node())
+        else:
+            record = measure_cell(self.entrant(cell, card), cell.workload, config, card, self.log)
+        killed = record.status == "out_of_memory" and record.reason.startswith("killed")
+        if killed and self.attempts_left:
+            raise UserError(f"{cell.label}: {record.reason}. It is submitted again with more.")
+        record.save(self.output)
+        outcome = f"{record.status}: {record.reason}"
+        if record.status == "ok":
+            rounded = float(f"{step_ms(record.steady):.2g}")
+            outcome = f"about {rounded:g} ms a step, {record.parity.verdict}"
+        text = f"{cell.label}: {outcome}"
+        progress.finished("cell", time.time() - started, text, config.head_to_head)
+
+    def head_to_head(self) -> None:
+        from .measure.head_to_head import Contender, head_to_head
+
+        comparison, started = self.plan.comparisons[self.output.stem], time.time()
+        settings = self.plan.study.config.head_to_head
+        records = {name: CellRecord.load(cell.path) for name, cell in comparison.cells.items()}
+        fit = {
+            name: cell for name, cell in comparison.cells.items() if records[name].status == "ok"
+        }
+        try:
+            card = self.card(*fit.values())
+        except telemetry.NoGpu as error:
+            record = HeadToHeadRecord(
+                failures=dict.fromkeys(fit, str(error)), stopped_by="failures"
+            )
+        else:
+            contenders = {
+                name: Contender.after(self.entrant(cell, card), records[name])
+                for name, cell in fit.items()
+            }
+            granted = float(os.environ.get("SLURM_MEM_PER_NODE") or 0)
+            record = head_to_head(
+                contenders, comparison.baseline, settings, card, self.log, granted
+            )
+        record.save(self.output)
+        text = f"{comparison.label}: {len(record.rounds)} rounds"
+        progress.finished("head_to_head", time.time() - started, text, settings)
+
+    def tables(self) -> None:
+        from .report.tables import write_tables
+
+        for stale in self.output.parent.glob("*"):
+            stale.unlink()
+        write_tables(self.plan, RESULTS)
+        write_text(self.output, "")
+
+    def report(self) -> None:
+        from .report.render import write_report
+
+        write_report(RESULTS)
+
+
+def main(kind: str, output: str, log: str, attempts_left: str = "0") -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _unwind)
+    with reported(), Path(log).open("w", encoding="utf-8") as file:
+        plan = Plan(Study.load(Path(os.environ[PLAN_VARIABLE])))
+        try:
+            getattr(Job(plan, Path(output), file, int(attempts_left)), kind)()
+        except UserError as error:
+            print(error, file=file)
+            raise
+
+
+def _unwind(number: int, frame: object) -> None:
+    """Leave through the `with` blocks that stop the workers, and let no second signal cut that."""
+    for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(other, signal.SIG_IGN)
+    raise SystemExit(128 + number)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,151 @@
+"""What the Snakefile asks: which files to make, from which, with which resources."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .errors import reported
+from .files import digest
+from .measure import progress, telemetry
+from .paths import PLAN_VARIABLE, RAW, RESULTS, STATE
+from .runtime import venv
+from .runtime.base import announce
+from .runtime.choose import choose
+from .study import requests
+from .study.plan import Cell, Plan
+from .study.reading import blaming, read_config
+from .study.study import Site, Study, resolve
+from .worker.machine import hardware
+
+
+def configure(files: list[Path], overrides: Mapping[str, Any], cluster: bool = False) -> Plan:
+    """Read and check the study. Nothing is built before all of it is known to be sound."""
+    files, values = read_config(files, overrides)
+    with blaming(files, list(overrides)):
+        study = resolve(values, [file.parent for file in reversed(files)])
+        config = study.config
+        runtime, why = choose(
+            config.runtime, config.base_image, study.environments.values(), cluster
+        )
+    plan = Plan(study.model_copy(update={"site": _site(study, runtime, cluster)}))
+    _check_data_files(plan)
+    announce(f"runtime {runtime} ({why})")
+    if config.explain != "0":
+        announce("`explain` has no effect: this version measures gaps, and does not explain them")
+    return plan
+
+
+def _site(study: Study, runtime: str, cluster: bool) -> Site:
+    config = study.config
+    base = venv.python() if runtime == "venv" else config.base_image
+    if cluster:
+        asked = config.slurm.model_dump(exclude={"account"})
+        return Site(runtime=runtime, base=base, machine=f"cluster-{digest(asked)}")
+    gpu, absence = "", ""
+    if "gpu" in config.devices:
+        try:
+            gpu = telemetry.pick(config.gpu).name
+        except telemetry.NoGpu as error:
+            absence = str(error)
+    return Site(runtime=runtime, base=base, machine=digest(hardware()), gpu=gpu, no_gpu=absence)
+
+
+def _check_data_files(plan: Plan) -> None:
+    for name, workload in plan.workloads.items():
+        if workload.data_hashes and not (RAW / "inputs" / name / "inputs.json").exists():
+            from .data.prepare import read  # Slow to import, and rarely needed.
+
+            read(workload)
+
+
+class Pipeline:
+    python = sys.executable
+
+    def __init__(self, plan: Plan, cores: int, cluster: bool) -> None:
+        self.plan, self.cluster, self._failed = plan, cluster, False
+        self.targets = [str(RESULTS / "report.pdf"), str(RESULTS / "report.html"), self.stamp]
+        self.threads = plan.study.config.slurm.cpus if cluster else cores
+        self.retries = requests.ATTEMPTS - 1 if cluster else 0
+
+    @classmethod
+    def from_workflow(cls, workflow: Any, config: Mapping[str, Any]) -> Pipeline:
+        # Only an executor that submits jobs has a limit of nodes.
+        cluster = workflow.remote_exec or workflow.resource_settings.nodes is not None
+        cores = workflow.resource_settings.cores or 1
+        with reported():
+            if not workflow.is_main_process:
+                # A compute node takes the plan as it was made, whatever the node itself has.
+                return cls(Plan(Study.load(Path(os.environ[PLAN_VARIABLE]))), cores, cluster)
+            settings = workflow.config_settings
+            files = [Path(file) for file in settings.configfiles]
+            pipeline = cls(configure(files, settings.config or {}, cluster), cores, cluster)
+        atexit.register(pipeline._summarise, workflow, RESULTS.absolute())
+        return pipeline
+
+    @cached_property
+    def stamp(self) -> str:
+        """Exists only while the tables in results/ are those of this very plan."""
+        return str(RAW / "current" / self.plan.id)
+
+    @cached_property
+    def records(self) -> list[str]:
+        cells = [str(cell.path) for cell in self.plan.runnable]
+        return cells + [str(comparison.path) for comparison in self.plan.comparisons.values()]
+
+    def _cells(self, job: str) -> list[Cell]:
+        if job in self.plan.cells:
+            return [self.plan.cells[job]]
+        return list(self.plan.comparisons[job].cells.values())
+
+    def cells_of(self, job: str) -> list[str]:
+        return [str(cell.path) for cell in self._cells(job)]
+
+    def needs(self, job: str) -> list[str]:
+        cells = self._cells(job)
+        built = sorted({self.plan.environment_id(cell.environment) for cell in cells})
+        inputs = f"{RAW}/inputs/{cells[0].inputs_id}/inputs.json"
+        return [*(f"{RAW}/environments/{name}.json" for name in built), inputs]
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        if not self.cluster:
+            return {"attempts_left": 0}
+        config = self.plan.study.config
+
+        def growing(request: Callable[..., int]) -> Callable[..., int]:
+            return lambda wildcards, attempt: request(self._cells(wildcards.id), config, attempt)
+
+        def placed(key: str) -> Callable[..., str | None]:
+            return lambda wildcards: requests.placement(self._cells(wildcards.id), config)[key]
+
+        return {
+            "attempts_left": lambda wildcards, attempt: max(requests.ATTEMPTS - attempt, 0),
+            "mem_mb": growing(requests.memory_mb),
+            "runtime": growing(requests.minutes),
+            **{key: placed(key) for key in requests.placement([], config)},
+        }
+
+    def start(self) -> None:
+        """Hand the plan to the jobs. In `params` it would make Snakemake rerun them needlessly."""
+        path = (STATE / f"{self.plan.id}.json").absolute()
+        self.plan.study.save(path)
+        os.environ[PLAN_VARIABLE] = str(path)
+        progress.start(self.plan)
+
+    def fail(self) -> None:
+        self._failed = True
+
+    def _summarise(self, workflow: Any, results: Path) -> None:
+        """Print the results last, also when there was nothing to do."""
+        executed = workflow.executor_plugin is not None and not workflow.dryrun
+        whole = all((results.parent / target).exists() for target in self.targets)
+        if executed and whole and not self._failed:
+            from .report.summary import show
+
+            show(results)
