@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support.cells import SMALL
 from support.trials import Trial, run_trials
 
 from samestep.study.backends import BACKENDS, why_unsupported
@@ -12,7 +13,6 @@ from samestep.study.workload import LOSSES, OPTIMIZERS
 
 MODELS = {path.stem: str(path) for path in sorted(Path(__file__).with_name("models").iterdir())}
 MODELS["pinn"] = {"workload": "pinn", "units": 8, "depth": 2, "data": {"samples": 32}}
-SMALL = {"workload": "mlp", "size": 4, "units": 8, "data": {"samples": 32}}
 SETTINGS = {
     "hand": {"loop": "hand"},
     "eager": {"compile": False},

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 import signal
 import sys
 import time
@@ -25,6 +24,7 @@ from .runtime.base import Runtime, announce
 from .runtime.choose import runtime_for
 from .study.plan import Cell, Plan
 from .study.study import Study
+from .worker.machine import node
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Job:
         try:
             card = self.card(cell)
         except telemetry.NoGpu as error:
-            record = CellRecord(status="skipped", reason=str(error), node=platform.node())
+            record = CellRecord(status="skipped", reason=str(error), node=node())
         else:
             record = measure_cell(self.entrant(cell, card), cell.workload, config, card, self.log)
         killed = record.status == "out_of_memory" and record.reason.startswith("killed")

@@ -4,17 +4,15 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from samestep.data.prepare import prepare
 from samestep.measure.cell import judge
-from samestep.paths import WORKER
 from samestep.records import Description, Parity
 from samestep.runtime.base import Launch
 from samestep.runtime.venv import Venv
-from samestep.study.plan import Plan
-from samestep.study.study import resolve
+
+from .cells import cell_of, edited_worker
 
 
 @dataclass(frozen=True)
@@ -34,26 +32,6 @@ class Outcome:
     failed: list | None = None
 
 
-def cell_of(workload, backend, folder, batch_size=6, **settings):
-    """A cell and its task, with its inputs prepared under `folder`."""
-    values = {"workloads": [workload], "backends": [{"backend": backend, **settings}]}
-    (cell,) = Plan(resolve(values | {"batch_sizes": batch_size})).cells.values()
-    inputs = folder / cell.inputs_id
-    if not inputs.exists():
-        prepare(cell.workload, 0, inputs)
-    return cell, replace(cell.task(0), inputs=str(inputs))
-
-
-def edited_worker(target, edit=None):
-    shutil.copytree(WORKER, target)
-    if edit:
-        name, right, wrong = edit
-        text = (target / name).read_text()
-        assert right in text, f"{name} no longer has: {right}"
-        (target / name).write_text(text.replace(right, wrong))
-    return target
-
-
 def run_trials(trials, folder):
     """The outcome of each trial, by its key."""
     cells = {k: cell_of(t.workload, t.backend, folder, **t.settings) for k, t in trials.items()}
@@ -70,7 +48,12 @@ def run_trials(trials, folder):
         Venv().ensure(environment)
         (folder / f"{environment.name}.order").write_text(json.dumps(orders[environment]))
         launch = Launch(
-            folder, variables={"KERAS_BACKEND": environment.framework, "HOME": str(folder)}
+            folder,
+            variables={
+                "KERAS_BACKEND": environment.framework,
+                "HOME": str(folder),
+                "CUDA_VISIBLE_DEVICES": "",
+            },
         )
         argv = ["python", "many_probes.py", f"{environment.name}.order"]
         command = Venv().command(environment, argv, launch)

@@ -11,7 +11,7 @@ from typing import Any
 
 import autograd.numpy as np
 from autograd import elementwise_grad, value_and_grad
-from autograd.scipy.special import erf, expit, logsumexp
+from autograd.extend import defvjp, primitive
 from autograd.tracer import getval
 
 from ..study.workload import Workload
@@ -21,6 +21,27 @@ from ..worker.protocol import Arrays, Json, is_statistic, paddings, penalties
 Array = Any
 KINK_CLEARANCE = 1e-6
 """Nearer to a kink than this, relative to the tensor's scale, float32 may land beyond it."""
+
+
+# autograd.scipy has these three, but importing it would add a second to every cell.
+@primitive
+def erf(x: Array) -> Array:
+    from scipy import special
+
+    return special.erf(x)
+
+
+defvjp(erf, lambda _, x: lambda gradient: gradient * 2 * np.exp(-(x**2)) / np.sqrt(np.pi))
+
+
+def expit(x: Array) -> Array:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def log_softmax(x: Array) -> Array:
+    shifted = x - getval(x).max(axis=-1, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True))
+
 
 SMOOTH: dict[str, Callable[[Array], Array]] = {
     "linear": lambda x: x,
@@ -86,7 +107,7 @@ class _Pass:
         outputs = network(x)
         if workload.loss == "cross_entropy":
             chosen = np.arange(outputs.shape[-1]) == y[..., None]
-            losses = logsumexp(outputs, axis=-1) - np.sum(outputs * chosen, axis=-1)
+            losses = -np.sum(log_softmax(outputs) * chosen, axis=-1)
         elif workload.loss == "binary_cross_entropy":
             losses = np.logaddexp(0.0, outputs) - outputs * y
         else:
@@ -206,7 +227,7 @@ class _Pass:
 
         query, key, value = heads("query"), heads("key"), heads("value")
         scores = np.matmul(query, np.swapaxes(key, 2, 3)) / np.sqrt(query.shape[-1])
-        mixed = np.matmul(np.exp(scores - logsumexp(scores, axis=-1, keepdims=True)), value)
+        mixed = np.matmul(np.exp(log_softmax(scores)), value)
         joined = np.reshape(np.swapaxes(mixed, 1, 2), x.shape)
         return _times(joined, w["output_kernel"]) + w["output_bias"]
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from math import exp, inf, log1p, sqrt
 from statistics import fmean, median, variance
 
-from scipy.special import stdtrit
-
 CONFIDENCE = 0.95
 MIN_ROUNDS = 3
 MIN_ROUNDS_TO_STOP = 6
@@ -38,6 +36,8 @@ def centre(values: Sequence[float]) -> float:
 
 def estimate(log_ratios: Sequence[float]) -> Estimate:
     """The trimmed mean with its Tukey-McLaughlin interval: a t interval on winsorised values."""
+    from scipy.special import stdtrit  # Slow to import, and a cell needs no interval.
+
     count, middle = len(log_ratios), centre(log_ratios)
     if count < MIN_ROUNDS:
         return Estimate(exp(middle), 0.0, inf, count)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import time
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +19,7 @@ from .process import Entrant, Worker, WorkerFailed
 from .telemetry import Card, GpuLost
 from .turns import Referee, steps_for
 
-TURNS_PER_CELL = 10
+TURNS_PER_CELL = 6
 MOST_TAIL_STEPS = 200
 TELEMETRY_S = 3.0
 PATIENCE_S = 2.0
@@ -38,7 +37,7 @@ def measure_cell(
     found: dict[str, Any] = {
         "status": "ok",
         "environment_id": entrant.runtime.ensure(entrant.environment),
-        "node": platform.node(),
+        "node": machine.node(),
         "started_at": time.time(),
         "hardware": Hardware(**machine.hardware(), gpu=card.name if card else ""),
     }
@@ -74,7 +73,7 @@ def _time(worker: Worker, config: Config, card: Card | None) -> dict[str, Any]:
     cut = turns.index(kept[len(kept) // 2 if start is None else start])
     step_ms = rounds.step_ms(turns[cut:])
     # A device that works behind the loop shows its slow steps only if each one is waited for.
-    tail = worker.turn(min(steps_for(seconds / 2, step_ms), MOST_TAIL_STEPS), each=True)
+    tail = worker.turn(min(steps_for(seconds, step_ms), MOST_TAIL_STEPS), each=True)
     found = {"warmup": turns[:cut], "steady": turns[cut:], "settled": bool(start), "tail": tail}
     if card:
         steps = steps_for(TELEMETRY_S, step_ms)

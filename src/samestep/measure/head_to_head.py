@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import random
 import tempfile
 import time
@@ -17,7 +16,7 @@ import psutil
 from ..analysis import rounds, statistics
 from ..records import CellRecord, Hardware, HeadToHeadRecord, Round, Turn
 from ..study.config import HeadToHead
-from ..worker.machine import affinity
+from ..worker.machine import affinity, node
 from .process import Entrant, Worker, WorkerFailed
 from .telemetry import Card, GpuLost
 from .turns import Referee, steps_for
@@ -78,7 +77,7 @@ def head_to_head(
             found = [rounds.ratio(match.rounds, name, baseline) for name in rivals]
             stopped_by = why_stop(found, count, time.time() - started, settings)
     return HeadToHeadRecord(
-        node=platform.node(),
+        node=node(),
         started_at=started,
         ended_at=time.time(),
         hardware=match.hardware,

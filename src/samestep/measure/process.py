@@ -99,6 +99,9 @@ class Worker:
             "KERAS_BACKEND": self.entrant.environment.framework,
             "CUDA_VISIBLE_DEVICES": self.entrant.gpu or "",
         }
+        if self._compiled:
+            variables["JAX_COMPILATION_CACHE_DIR"] = str(self.folder / "compiled")
+            variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         if task.threads:
             names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
             variables |= dict.fromkeys(names, str(task.threads))

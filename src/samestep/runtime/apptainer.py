@@ -26,7 +26,7 @@ class Apptainer(Runtime):
 
     def name_of(self, environment: Environment) -> str:
         tag = digest(environment.lock_hash, self.base_image, file_hash(DOCKERFILE))
-        return f"{environment.name}-{tag}.sif"
+        return f"{environment.framework}-{tag}.sif"
 
     def file(self, environment: Environment) -> Path:
         return cache() / "images" / self.name_of(environment)

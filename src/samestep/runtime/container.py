@@ -79,7 +79,7 @@ class Container(Runtime):
 
     def name_of(self, environment: Environment) -> str:
         tag = digest(environment.lock_hash, self.base_image, file_hash(DOCKERFILE))
-        return f"samestep-{environment.name}:{tag}"
+        return f"samestep-{environment.framework}:{tag}"
 
     def find(self, environment: Environment) -> str | None:
         return self.image_id(self.name_of(environment))

@@ -24,7 +24,7 @@ def python() -> str:
 
 class Venv(Runtime):
     def name_of(self, environment: Environment) -> str:
-        return f"{environment.name}-{digest(environment.lock_hash, python())}"
+        return f"{environment.framework}-{digest(environment.lock_hash, python())}"
 
     def folder(self, environment: Environment) -> Path:
         return cache() / "venvs" / self.name_of(environment)

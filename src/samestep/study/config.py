@@ -200,8 +200,8 @@ class Config(Settings):
     """The GPU to use: its index among the visible ones, or its UUID."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Seeds weights, synthetic data and dropout."""
-    cell_seconds: Positive = 1.0
-    """Steady time that a cell measures after its warm-up."""
+    cell_seconds: Positive = 0.5
+    """Steady time that a cell measures after its warm-up, and again for single steps."""
     warmup_seconds: Positive = 10
     """The longest wait for the step time to settle."""
     timeout_seconds: Positive = 600

@@ -24,6 +24,10 @@ def pin(cores: list[int]) -> None:
         os.sched_setaffinity(0, allowed)
 
 
+def node() -> str:
+    return os.environ.get("SLURMD_NODENAME") or platform.node()
+
+
 def hardware() -> Json:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cpu = _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine()

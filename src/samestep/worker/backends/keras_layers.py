@@ -18,6 +18,10 @@ LOSSES = {
 }
 
 
+# Our own weights follow at once. On JAX, drawing random ones first would compile for seconds.
+BLANK = {"kernel_initializer": "zeros"}
+
+
 class Positions(layers.Layer):
     def build(self, shape: tuple[int, ...]) -> None:
         self.embeddings = self.add_weight(shape=shape[1:], initializer="zeros")
@@ -79,13 +83,14 @@ def _layer(op: Json) -> layers.Layer:
     match op["op"]:
         case "dense":
             options = arguments("units", "activation", "use_bias")
-            return layers.Dense(**options, kernel_regularizer=l2("kernel"))
+            return layers.Dense(**options, **BLANK, kernel_regularizer=l2("kernel"))
         case "conv":
-            kind, options = getattr(layers, f"Conv{rank}D"), arguments(*sliding)
+            kind, options = getattr(layers, f"Conv{rank}D"), arguments(*sliding) | BLANK
             return kind(op["filters"], op["window"], **options, kernel_regularizer=l2("kernel"))
         case "depthwise_conv":
             kind = getattr(layers, f"DepthwiseConv{rank}D")
-            return kind(op["window"], **arguments(*sliding, "depth_multiplier"))
+            options = arguments(*sliding, "depth_multiplier")
+            return kind(op["window"], **options, depthwise_initializer="zeros")
         case "pooling":
             kind = getattr(layers, f"{mode}Pooling{rank}D")
             return kind(op["window"], **arguments("strides", "padding"))
@@ -94,6 +99,8 @@ def _layer(op: Json) -> layers.Layer:
         case "recurrent":
             rnn = getattr(layers, op["cell"].upper())(
                 **arguments("units", "return_sequences"),
+                **BLANK,
+                recurrent_initializer="zeros",
                 kernel_regularizer=l2("kernel"),
                 recurrent_regularizer=l2("recurrent_kernel"),
             )
@@ -101,12 +108,14 @@ def _layer(op: Json) -> layers.Layer:
             layer.supports_masking = True  # Or Keras 3.16 drops the mask between stacked layers.
             return layer
         case "attention":
-            return layers.MultiHeadAttention(op["num_heads"], op["input"][-1] // op["num_heads"])
+            heads = op["num_heads"]
+            return layers.MultiHeadAttention(heads, op["input"][-1] // heads, **BLANK)
+        case "embedding":
+            return layers.Embedding(op["input_dim"], op["output_dim"], "zeros")
     kind, *names = {
         "activation": (layers.Activation, "activation"),
         "batch_normalization": (layers.BatchNormalization, "momentum", "epsilon"),
         "dropout": (layers.Dropout, "rate"),
-        "embedding": (layers.Embedding, "input_dim", "output_dim"),
         "flatten": (layers.Flatten,),
         "layer_normalization": (layers.LayerNormalization, "epsilon"),
         "masking": (layers.Masking,),

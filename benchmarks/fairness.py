@@ -1,0 +1,38 @@
+"""Is any backend handicapped? Sets each cell head to head with a plain script of its model."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import timeit
+from pathlib import Path
+from unittest.mock import Mock
+
+from arena import compare, contenders, with_worker
+
+from samestep.study.backends import BACKENDS
+from samestep.study.config import HeadToHead
+from samestep.worker.clock import Clock
+
+PLAIN = Path(__file__).resolve().with_name("plain")
+
+
+def clock_cost_us(ticks: int = 10**6) -> float:
+    channel = Mock(receive=lambda: {"op": "turn", "steps": ticks, "lead": 0, "each": False})
+    tick = Clock(channel, lambda: None).tick
+    tick()
+    return 1e6 * timeit.timeit(tick, number=ticks) / ticks
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=["mlp", "stacked_lstm"])
+    parser.add_argument("--backends", nargs="+", default=list(BACKENDS))
+    parser.add_argument("--seconds", type=float, default=55, help="the budget of each comparison")
+    arguments = parser.parse_args()
+    print(f"the clock costs {clock_cost_us():.2f} microseconds a step")
+    settings = HeadToHead(budget_seconds=arguments.seconds)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, cell in contenders(arguments.workload, arguments.backends, Path(scratch)).items():
+            files = PLAIN / "harness.py", *PLAIN.glob("plain_*.py")
+            compare({"plain": with_worker(cell, Path(scratch, name), *files), name: cell}, settings)

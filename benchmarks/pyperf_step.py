@@ -1,0 +1,22 @@
+"""One step of a cell under pyperf's defaults. Runs in the framework's environment."""
+
+import json
+import os
+
+import pyperf
+
+
+def step_function():
+    from samestep_worker import batches, protocol, serve
+
+    task = protocol.Task(**json.loads(os.environ["TASK"]))
+    backend = serve.import_backend(task)
+    backend.configure(task)
+    weights, data = batches.inputs_of(task)
+    trainer = backend.build(task, weights)
+    source = trainer.feed(data)
+    return lambda: trainer.run(source, lambda: False)
+
+
+runner = pyperf.Runner()
+runner.bench_func("step", step_function() if runner.parse_args().worker else lambda: None)

@@ -1,0 +1,52 @@
+"""How long the workflow takes. Further arguments go to Snakemake, as in `--config runtime=venv`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from samestep.paths import SHIPPED
+from samestep.study.workload import BUILT_IN
+
+
+def timed(label: str, folder: Path, flags: list[str]) -> None:
+    argv = [sys.executable, "-m", "snakemake", "--cores", "all", "--directory", str(folder), *flags]
+    with (folder / "output").open("w") as log:
+        started = time.monotonic()
+        process = subprocess.Popen(argv, cwd=SHIPPED, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    assert not status, (folder / "output").read_text()[-2000:]
+    print(f"{label}: {time.monotonic() - started:.1f} s, {usage.ru_maxrss / 1024:.0f} MB")
+
+
+def job_seconds(folder: Path, kind: str) -> float:
+    records = [json.loads(path.read_text()) for path in folder.glob(f"results/raw/{kind}/*.json")]
+    return sum(record["ended_at"] - record["started_at"] for record in records)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["default", "quick", "dry-run"])
+    parser.add_argument("--keep", type=Path, help="a new folder for the study")
+    arguments, flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.keep or Path(scratch)).absolute()
+        folder.mkdir(exist_ok=True)
+        if arguments.part == "dry-run":
+            study = {"workloads": BUILT_IN, "batch_sizes": list(range(1, 106))}
+            (folder / "large.yaml").write_text(json.dumps(study))
+            flags = ["--dry-run", "--configfile", str(folder / "large.yaml"), *flags]
+            timed(f"dry run of {len(BUILT_IN) * 105 * 6} cells", folder, flags)
+        else:
+            if arguments.part == "quick":
+                flags = ["--configfile", str(SHIPPED / "examples/quick.yaml"), *flags]
+            timed("first run", folder, flags)
+            for kind in ("cells", "head_to_head"):
+                print(f"  in {kind}: {job_seconds(folder, kind):.0f} s")
+            timed("rerun", folder, flags)

@@ -1,0 +1,141 @@
+"""One study through the SLURM profile in Apptainer, with a cancelled job and a dead node."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from support.cells import BRIEF, SMALL
+from support.machine import (
+    BASE_IMAGE,
+    finished,
+    require,
+    require_base_image,
+    snakemake,
+    snakemake_argv,
+    wait_for,
+    write_study,
+)
+
+from samestep.paths import SHIPPED
+from samestep.report.results import Results
+from samestep.runtime.apptainer import Apptainer
+from samestep.study.environments import environment
+
+pytestmark = pytest.mark.cluster
+SCRIPT = Path(__file__).with_name("slurm")
+STUDY = BRIEF | {
+    "workloads": [SMALL],
+    "backends": ["jax", "keras-jax"],
+    "devices": ["cpu", "gpu"],
+    "base_image": BASE_IMAGE,
+    "head_to_head": {"min_rounds": 1, "max_rounds": 1, "round_seconds": 0.1, "noise_cores": 1000},
+    "slurm": {"partition": "all", "gpu_model": "test", "cpus": 1},
+}
+POLL_OFTEN = "--slurm-init-seconds-before-status-checks=2", "--seconds-between-status-checks=2"
+
+
+@dataclass
+class Run:
+    folder: Path
+    jobs: list
+    """What `scontrol show job` says of each."""
+    cancelled: str
+    killed: str
+    finished_before: dict
+    """The records that existed when the node died, with their contents."""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    tools = all(shutil.which(name) for name in ("sbatch", "apptainer", "nsenter", "ip"))
+    require(tools and not os.getuid(), "root, SLURM and Apptainer")
+    require_base_image()
+    with tempfile.TemporaryDirectory() as folder:  # Short, as the sockets in it need.
+
+        def control(action, *arguments):
+            return [SCRIPT, action, folder, *arguments]
+
+        try:
+            subprocess.run(control("start"), check=True)
+            yield control
+        finally:
+            subprocess.run(control("stop"), check=True)
+
+
+@pytest.fixture(scope="module")
+def run(cluster, tmp_path_factory):
+    Apptainer(BASE_IMAGE).ensure(environment("jax"))
+    folder = write_study(tmp_path_factory.mktemp("slurm"), **STUDY, runtime="auto", locks="locks")
+    (folder / "locks").mkdir()  # No node has a card, so spare the gigabytes of CUDA.
+    shutil.copy(SHIPPED / "envs/jax.txt", folder / "locks/jax-gpu.txt")
+
+    def running_on_plain(rule):
+        argv = cluster("run", "squeue", "-h", "-t", "R", "-w", "plain", "-o", "%i %k")
+        return next((line.split()[0] for line in finished(argv).splitlines() if rule in line), None)
+
+    def records():
+        return {path: path.read_bytes() for path in folder.glob("results/raw/cells/[!.]*")}
+
+    argv = snakemake_argv(folder, "--profile", SHIPPED / "workflow/profiles/slurm", *POLL_OFTEN)
+    with subprocess.Popen(cluster("run", *argv)) as process:
+        try:
+            cancelled = wait_for(lambda: running_on_plain("-cpu-"))
+            finished(cluster("run", "scancel", cancelled))
+            killed = wait_for(lambda: running_on_plain("compare_cells_wildcards_mlp-64-cpu"), 300)
+            before = records()
+            finished(cluster("kill-node", "plain"))
+            assert process.wait(500) == 0
+        finally:
+            process.kill()
+    lines = finished(cluster("run", "scontrol", "--oneliner", "show", "jobs")).splitlines()
+    jobs = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
+    return Run(folder, jobs, cancelled, killed, before)
+
+
+def test_the_rows_and_the_parity_are_those_of_a_local_run(run, tmp_path):
+    snakemake(write_study(tmp_path, **STUDY | {"gpu": "99"}))
+    there, here = Results(run.folder / "results"), Results(tmp_path / "results")
+
+    def rows(table, *columns):
+        return [[row[key] for key in ("workload", "backend", "device", *columns)] for row in table]
+
+    columns = "batch_size", "status", "parity", "parameters"
+    assert rows(there.cells, *columns) == rows(here.cells, *columns)
+    assert rows(there.comparisons, "rounds") == rows(here.comparisons, "rounds") != []
+    assert [(c["runtime"], c["parity"]) for c in there.ok] == [("apptainer", "verified")] * 2
+    assert all("1 core," in cell["hardware"] for cell in there.ok)
+
+
+def test_no_two_timing_jobs_overlap_on_a_node(run):
+    assert {job["OverSubscribe"] for job in run.jobs} == {"NO"}
+    assert {job["NodeList"] for job in run.jobs} == {"plain", "accel"}
+    for node in ("plain", "accel"):
+        spans = sorted((j["StartTime"], j["EndTime"]) for j in run.jobs if j["NodeList"] == node)
+        assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
+
+
+def test_only_gpu_cells_ask_for_the_gpu_and_the_node_decides(run):
+    cells = [job for job in run.jobs if "measure_cell" in job["Comment"]]
+    assert all(("gpu" in j.get("TresPerNode", "")) == ("-gpu-" in j["Comment"]) for j in cells)
+    records = [json.loads(p.read_text()) for p in run.folder.glob("results/raw/cells/*-gpu-*")]
+    assert [(record["node"], record["status"]) for record in records] == [("accel", "skipped")] * 2
+
+
+@pytest.mark.parametrize(("which", "state"), [("cancelled", "CANCELLED"), ("killed", "NODE_FAIL")])
+def test_a_lost_job_is_retried_with_larger_requests(run, which, state):
+    (lost,) = (job for job in run.jobs if job["JobId"] == getattr(run, which))
+    (again,) = (job for job in run.jobs if job["Comment"] == lost["Comment"] and job is not lost)
+    assert (lost["JobState"], again["JobState"]) == (state, "COMPLETED")
+    assert again["TimeLimit"] > lost["TimeLimit"]
+    assert int(again["MinMemoryNode"][:-1]) > int(lost["MinMemoryNode"][:-1])
+
+
+def test_no_finished_cell_is_lost_or_measured_again(run):
+    assert len(run.finished_before) >= 2
+    assert {path: path.read_bytes() for path in run.finished_before} == run.finished_before

@@ -1,0 +1,63 @@
+"""What the tests need of this machine, and how they start the product."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from samestep.paths import SHIPPED
+
+BASE_IMAGE = "samestep-base:bookworm"
+
+
+def require(present, what):
+    """Skip on a workstation that lacks something. CI has everything, so there it is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def require_base_image(engine="docker"):
+    argv = [engine, "image", "inspect", BASE_IMAGE]
+    found = shutil.which(engine) and not subprocess.run(argv, capture_output=True).returncode
+    require(found, f"{engine} and `ENGINE={engine} docker/make-base-image`")
+
+
+def write_study(folder, **config):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yaml").write_text(json.dumps({"runtime": "venv"} | config))
+    return folder
+
+
+def snakemake_argv(folder, *flags):
+    start = [sys.executable, "-m", "snakemake", "--snakefile", str(SHIPPED / "Snakefile")]
+    cores = [] if "--profile" in flags else ["--cores", "all"]
+    return [*start, *cores, "--directory", str(folder), *map(str, flags)]
+
+
+def finished(argv, code=0, **options):
+    """The output of a command that must end with this status."""
+    done = subprocess.run(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    assert done.returncode == code, done.stdout
+    return done.stdout
+
+
+def snakemake(folder, *flags, **options):
+    return finished(snakemake_argv(folder, *flags), **options)
+
+
+def samestep(*arguments, **options):
+    return finished([sys.executable, "-m", "samestep", *map(str, arguments)], **options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+    return value

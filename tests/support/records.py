@@ -1,0 +1,75 @@
+"""Made-up records with known answers, to test the tables and the report on."""
+
+import random
+
+from samestep.paths import RESULTS
+from samestep.records import (
+    CellRecord,
+    Description,
+    Hardware,
+    HeadToHeadRecord,
+    Inputs,
+    Parity,
+    Round,
+    Turn,
+)
+from samestep.report.results import Results
+from samestep.report.tables import write_tables
+from samestep.study.plan import Plan
+from samestep.study.study import resolve
+
+HARDWARE = Hardware(cpu="Test CPU", cores=2, memory_gb=8)
+
+
+def turn(step_ms, steps=10, **more):
+    seconds = steps * step_ms / 1000
+    return Turn(**{"steps": steps, "seconds": seconds, "wall_s": seconds, "other_s": 0} | more)
+
+
+def cell_record(cell, step_ms, **changes):
+    worker = Description(
+        parameters=cell.workload.parameters,
+        device=cell.device,
+        compiled="eager",
+        dropout_rates=(),
+        threads=2,
+        affinity=(0, 1),
+        tf32=False,
+        peak_memory_mb=300 + 20 * len(cell.name) + cell.batch_size,
+        device_memory_mb=None,
+        versions={"python": "3.11"},
+        diverged=False,
+    )
+    return CellRecord(
+        status="ok",
+        hardware=HARDWARE,
+        environment_id="test",
+        import_s=2.0,
+        build_s=0.5,
+        first_step=turn(500 + 1000 * ("jax" in cell.name), 1),
+        steady=(turn(1.3 * step_ms),) * 4,
+        settled=True,
+        tail=turn(step_ms, 3, step_s=(step_ms / 1000,) * 3),
+        worker=worker,
+        parity=Parity(verdict="verified", errors={"outputs": 1e-7}),
+    ).model_copy(update=changes)
+
+
+def fabricate(config, step_ms, changes=lambda cell: {}, turns=lambda cell: {}, spread=0.005):
+    """Write a study's records and tables in the working folder, and read them back."""
+    plan, rng = Plan(resolve(config)), random.Random(0)
+    records = {c.id: cell_record(c, step_ms(c), **changes(c)) for c in plan.runnable}
+    for cell in plan.runnable:
+        Inputs(source="synthetic", samples=64, checksums={}).save(cell.inputs / "inputs.json")
+        records[cell.id].save(cell.path)
+    for comparison in plan.comparisons.values():
+        fit = {n: c for n, c in comparison.cells.items() if records[c.id].status == "ok"}
+        rounds = [
+            {n: (turn(step_ms(c) * rng.gauss(1, spread), **turns(c)),) for n, c in fit.items()}
+            for _ in range(8 * (comparison.baseline in fit))
+        ]
+        hardware = records[comparison.first.id].hardware
+        played = tuple(Round(turns=one) for one in rounds)
+        HeadToHeadRecord(rounds=played, hardware=hardware).save(comparison.path)
+    write_tables(plan, RESULTS)
+    return Results(RESULTS)

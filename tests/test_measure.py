@@ -1,0 +1,167 @@
+"""Cells and head-to-heads, on workers with known delays. Sleeps never end early, so the tests
+bound times from below only."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+from support.cells import BRIEFLY, sleepy
+from support.machine import wait_for
+
+from samestep.analysis import rounds
+from samestep.measure.cell import measure_cell
+from samestep.measure.head_to_head import Contender, head_to_head
+from samestep.measure.process import Worker
+from samestep.measure.progress import seconds_left
+from samestep.measure.turns import Referee
+from samestep.study.config import HeadToHead
+from samestep.worker.machine import affinity
+
+SHORT = HeadToHead(budget_seconds=0.1, round_seconds=0.16, turn_seconds=0.02, noise_cores=1000)
+
+
+def measure(folder, limits=None, **behaviour):
+    entrant, workload = sleepy(folder, **behaviour)
+    log = io.StringIO()
+    record = measure_cell(replace(entrant, **limits or {}), workload, BRIEFLY, log=log)
+    return record, json.loads(re.search("seen (.*)", log.getvalue())[1])
+
+
+def contenders(folder, **behaviours):
+    return {
+        name: Contender(sleepy(folder, name, **behaviour)[0], 3, warmup_steps=1, memory_mb=100)
+        for name, behaviour in behaviours.items()
+    }
+
+
+def test_a_cell_keeps_its_phases_apart(tmp_path):
+    record, _ = measure(tmp_path, first_s=0.5)
+    assert record.status == "ok"
+    assert record.first_step.steps == 1 and record.first_step.seconds >= 0.5
+    assert record.warmup and record.steady and len(record.tail.step_s) == record.tail.steps
+    assert record.worker.affinity == tuple(affinity()) and record.worker.peak_memory_mb > 10
+    assert (record.parity.verdict, record.parity.detail[-14:]) == ("unchecked", "it only sleeps")
+
+
+def test_the_clock_waits_for_the_device(tmp_path):
+    record, _ = measure(tmp_path, asynchronous=True, step_s=0.01)
+    assert rounds.step_ms(record.steady) >= 10 and min(record.tail.step_s) >= 0.01
+
+
+def test_costs_that_recur_count_and_show_in_the_tail(tmp_path):
+    entrant, _ = sleepy(tmp_path, step_s=0.001, pause_s=0.05)
+    with Worker(entrant, io.StringIO()) as worker:
+        worker.receive(), worker.receive()
+        assert worker.turn(20).step_ms >= 6
+        assert max(worker.turn(10, each=True).step_s) >= 0.05
+
+
+def test_the_worker_gets_only_allowed_variables(tmp_path, monkeypatch):
+    for name in ("SECRET_TOKEN", "OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.setenv(name, "1")
+    _, seen = measure(tmp_path)
+    assert not {"SECRET_TOKEN", "OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} & set(
+        seen["variables"]
+    )
+
+
+def test_threads_pin_the_worker(tmp_path):
+    record, seen = measure(tmp_path, threads=1)
+    assert len(record.worker.affinity) == 1 and "OMP_NUM_THREADS" in seen["variables"]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "limits", "status", "reason"),
+    [
+        ({"fault": "hang"}, {"timeout_s": 4}, "timeout", "timeout_seconds"),
+        ({"fault": "abort"}, {}, "error", "Aborted"),
+        ({"fault": "raise"}, {}, "error", "ValueError: shapes differ"),
+        ({"fault": "allocator"}, {}, "out_of_memory", "2 GiB"),
+        ({"fault": "grow"}, {"memory_mb": 300}, "out_of_memory", "300 MB"),
+        ({"device": "gpu"}, {}, "error", "ran on the gpu"),
+    ],
+)
+def test_a_fault_becomes_a_record_and_leaves_no_worker(tmp_path, behaviour, limits, status, reason):
+    record, seen = measure(tmp_path, limits, **behaviour)
+    assert record.status == status and reason in record.reason
+    assert not psutil.pid_exists(seen["pid"])
+
+
+def test_a_busy_worker_ends_with_its_killed_driver(tmp_path):
+    script = (
+        "import sys; from pathlib import Path; sys.path[:0] = sys.argv[2:]\n"
+        "from support.cells import sleepy; from samestep.measure.process import Worker\n"
+        "worker = Worker(sleepy(Path(sys.argv[1]), fault='hang')[0]); worker.receive()\n"
+        "worker.receive(); print(flush=True); worker.turn(5)"
+    )
+    argv = [sys.executable, "-c", script, tmp_path, *sys.path]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env={"TMPDIR": str(tmp_path)}) as driver:
+        driver.stdout.readline()
+        (worker,) = psutil.Process(driver.pid).children()
+        driver.kill()
+    assert wait_for(lambda: not worker.is_running() or worker.status() == "zombie", 20)
+
+
+def test_rounds_use_fresh_processes_and_find_the_slower_one(tmp_path):
+    log = io.StringIO()
+    field = contenders(tmp_path, a={"step_s": 0.002}, b={"step_s": 0.04})
+    record = head_to_head(field, "a", SHORT, log=log)
+    assert (len(record.rounds), record.stopped_by, record.in_pairs) == (3, "budget", False)
+    assert len(set(re.findall(r'"pid": (\d+)', log.getvalue()))) == 6
+    assert rounds.ratio(record.rounds, "b", "a").estimate.ratio > 1
+
+
+def test_turns_are_interleaved_in_a_changing_order(tmp_path, monkeypatch):
+    order, take = [], Referee.take
+
+    def noting(self, worker, steps, lead=0):
+        order.append(worker.entrant.source.name)
+        return take(self, worker, steps, lead)
+
+    monkeypatch.setattr(Referee, "take", noting)
+    head_to_head(contenders(tmp_path, a={}, b={}, c={}), "a", SHORT, log=io.StringIO())
+    sweeps = [tuple(order[at : at + 3]) for at in range(0, len(order), 3)]
+    assert all(sorted(sweep) == ["a", "b", "c"] for sweep in sweeps) and len(set(sweeps)) > 1
+
+
+def test_workers_that_do_not_fit_meet_the_baseline_in_pairs(tmp_path):
+    field = contenders(tmp_path, a={}, b={}, c={})
+    record = head_to_head(field, "a", SHORT, log=io.StringIO(), memory_mb=250)
+    assert record.in_pairs
+    assert [sorted(one.turns) for one in record.rounds] == [["a", "b"], ["a", "c"]] * 3
+
+
+def test_the_match_goes_on_without_a_worker_that_crashes(tmp_path):
+    field = contenders(tmp_path, a={}, b={"fault": "abort", "fault_at": 10}, c={})
+    record = head_to_head(field, "a", SHORT, log=io.StringIO())
+    assert list(record.failures) == ["b"]
+    assert [sorted(one.turns) for one in record.rounds] == [["a", "c"]] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/stat")
+def test_a_busy_neighbour_gets_a_turn_retaken_and_then_flagged(tmp_path):
+    entrant, _ = sleepy(tmp_path, threads=1, step_s=0.02)
+    spin = (
+        f"import os; os.sched_setaffinity(0, [{affinity()[0]}]); print(flush=True)\nwhile 1: pass"
+    )
+    with (
+        Worker(entrant, io.StringIO()) as worker,
+        subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as neighbour,
+    ):
+        try:
+            worker.receive(), worker.receive(), neighbour.stdout.readline()
+            first, last = Referee(noise_cores=0.2, patience_s=0.01).take(worker, 10)
+        finally:
+            neighbour.kill()
+    assert first.retaken and first.disturbance
+    assert not last.retaken and last.disturbance
+
+
+def test_time_left_follows_the_finished_jobs():
+    done = {"cell": [10.0, 20.0], "head_to_head": [70.0]}
+    assert seconds_left(6, [2, 2, 2], done, HeadToHead()) == 4 * 15 + 2 * 70

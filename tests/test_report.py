@@ -1,0 +1,141 @@
+"""Tables, sentences and pages, from records with known answers."""
+
+import csv
+import html
+import re
+from pathlib import Path
+
+import pytest
+from support.records import HARDWARE, fabricate
+
+from samestep.records import Parity
+from samestep.report import figures, summary
+from samestep.report.abstract import abstract, overtaking
+from samestep.report.render import write_report
+from samestep.study.backends import BACKENDS
+
+pytestmark = pytest.mark.usefixtures("here")
+RESULTS = Path("results")
+STUDY = {"workloads": "mlp", "backends": ["torch", "jax", "tensorflow"], "batch_sizes": 8}
+STEP_MS = {"torch": 10, "jax": 5, "tensorflow": 30}
+DIFFERS = Parity(verdict="differs", detail="loss: relative error 0.5 (tolerance 0.0001)")
+
+
+def study(config=None, **options):
+    return fabricate(STUDY | (config or {}), lambda cell: STEP_MS.get(cell.name, 10), **options)
+
+
+def only(name, **changes):
+    return lambda cell: changes if cell.name == name else {}
+
+
+def page():
+    write_report(RESULTS)
+    assert (RESULTS / "report.pdf").read_bytes().startswith(b"%PDF")
+    return re.sub(r"base64,[^\"]*", "", (RESULTS / "report.html").read_text())
+
+
+def test_step_times_agree_with_the_ratios():
+    results = study(spread=0.05)
+    baseline, *others = results.cells
+    for cell, compared in zip(others, results.comparisons, strict=True):
+        assert cell["step_ms"] / baseline["step_ms"] == pytest.approx(compared["ratio"], rel=1e-4)
+        assert cell["samples_per_s"] == pytest.approx(8000 / cell["step_ms"], rel=1e-4)
+    assert [row["verdict"] for row in results.comparisons] == ["faster", "slower"]
+
+
+def test_the_abstract_is_computed():
+    text = abstract(study())
+    assert re.search(r"tensorflow takes (2\.9|3\.0)\d* times", text)
+    assert "All 3 cells do the same work" in text and "The data are synthetic" in text
+    assert "1 is slower and 1 is faster" in text
+
+
+def test_compiling_pays_off_where_the_lines_cross():
+    # jax starts 1 s later and gains 5 ms a step.
+    assert study().comparisons[0]["break_even_steps"] == pytest.approx(201, rel=0.02)
+
+
+def test_a_cell_that_differs_keeps_its_time_and_is_never_ranked(capsys):
+    results = study(changes=only("tensorflow", parity=DIFFERS))
+    cell, compared = results.cells[2], results.comparisons[1]
+    assert cell["step_ms"] == pytest.approx(30, rel=0.02)
+    assert (compared["verdict"], compared["ratio"]) == ("not_comparable", None)
+    assert "tensorflow takes" not in abstract(results) and "cannot be compared" in abstract(results)
+    assert page().count("not_comparable") >= 3
+    for figure in ("ratios", "step_time", "throughput", "startup", "memory"):
+        assert "not_comparable" in (RESULTS / f"figures/{figure}.svg").read_text()
+    summary.show(RESULTS)
+    assert re.search(r"tensorflow +differs +30 +not_comparable", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("changes", [{"parity": DIFFERS}, {"status": "timeout"}])
+def test_nothing_is_ranked_against_a_bad_baseline(changes):
+    results = study(changes=only("torch", **changes))
+    assert [row["verdict"] for row in results.comparisons] == ["not_comparable"] * 2
+    assert "not_comparable" in page()
+
+
+def test_training_is_not_compared_with_inference():
+    results = study({"backends": ["torch", {"backend": "jax", "task": "infer"}]})
+    assert results.comparisons[0]["verdict"] == "not_comparable"
+
+
+def test_a_busy_machine_takes_the_verdict_away():
+    results = study(turns=only("jax", disturbance="other processes"))
+    assert [(r["verdict"], r["noisy"]) for r in results.comparisons] == [
+        ("inconclusive", True),
+        ("slower", False),
+    ]
+    assert "busy machine" in abstract(results)
+
+
+def test_unlike_machines_are_kept_apart():
+    other = HARDWARE.model_copy(update={"cpu": "Other CPU"})
+    results = study(
+        {"batch_sizes": [8, 16]},
+        changes=lambda c: {"hardware": other} if c.batch_size == 16 or c.name == "jax" else {},
+    )
+    titles = [panel.title for panel in figures.throughput.chart(results).panels]
+    assert sorted(titles) == ["mlp, machine 1", "mlp, machine 2"]
+    # jax's own process ran elsewhere, so its start-up can't be set against the baseline's.
+    assert results.cells[1]["hardware"] != results.cells[1]["solo_hardware"]
+    assert results.comparisons[0]["break_even_steps"] is None
+
+
+def test_the_batch_size_at_which_the_gpu_overtakes():
+    config = STUDY | {"backends": "torch", "devices": ["cpu", "gpu"], "batch_sizes": [8, 64, 512]}
+    results = fabricate(config, lambda cell: 20 if cell.device == "gpu" else cell.batch_size)
+    assert overtaking(results.devices) == (64, "from batch 64")
+    assert overtaking(results.devices[:1]) == (None, "never, up to batch 8")
+    assert "from batch 64" in page() and (RESULTS / "figures/devices.png").exists()
+
+
+def test_users_text_stays_text():
+    nasty = '=1+1 <script>"#panic() $x^$ ../'
+    results = study({"title": nasty, "backends": ["torch", {"name": nasty, "backend": "jax"}]})
+    assert results.cells[1]["backend"] == nasty
+    assert list(csv.DictReader((RESULTS / "cells.csv").open()))[1]["backend"] == f"'{nasty}"
+    assert "<script>" not in (text := page()) and nasty in html.unescape(text)
+    assert {path.name for path in Path().iterdir()} == {"results"}
+
+
+def test_the_page_is_self_contained_and_has_every_section():
+    study()
+    text = page()
+    assert not re.search(r'(src|href)="(?!data:)', text)
+    sections = ["Set-up", "Method", "Results", "Threats to validity", "How to reproduce"]
+    assert re.findall("<h2>(.*)</h2>", text) == sections
+    assert len(list(RESULTS.glob("figures/*.svg"))) == len(list(RESULTS.glob("figures/*.png"))) == 5
+
+
+def test_a_study_in_which_nothing_ran_still_has_a_report():
+    study(changes=lambda cell: {"status": "error", "reason": "it broke"})
+    assert "Nothing could be timed" in (text := page()) and "it broke" in text
+
+
+def test_many_cells_are_all_drawn_on_panels_that_fit_a_page():
+    results = study({"backends": list(BACKENDS), "batch_sizes": list(range(1, 85))})
+    panels = figures.step_time.chart(results).panels
+    assert sum(len(panel.rows) for panel in panels) == 504
+    assert max(panel.height_in for panel in panels) < figures.canvas.PAGE_IN

@@ -1,0 +1,182 @@
+"""Docker, Podman and Apptainer, for real: their isolation, their ending, and the choice of one."""
+
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from dataclasses import replace
+
+import psutil
+import pytest
+from support.cells import BRIEF, BRIEFLY, SMALL, sleepy
+from support.machine import (
+    BASE_IMAGE,
+    finished,
+    require,
+    require_base_image,
+    snakemake,
+    snakemake_argv,
+    wait_for,
+    write_study,
+)
+
+from samestep.errors import UserError
+from samestep.files import file_hash
+from samestep.measure.cell import measure_cell
+from samestep.paths import SHIPPED, cache
+from samestep.report.results import Results
+from samestep.runtime.base import Launch
+from samestep.runtime.choose import choose, runtime_for
+from samestep.runtime.container import Container
+from samestep.study.environments import Environment, environment
+
+JAX = environment("jax")
+
+
+@pytest.fixture(scope="module")
+def numpy_only(tmp_path_factory):
+    """An environment that builds in seconds."""
+    lock = tmp_path_factory.mktemp("lock") / "numpy.txt"
+    entries = (SHIPPED / "envs/jax.txt").read_text().replace("\\\n", "").splitlines()
+    lock.write_text("".join(f"{entry}\n" for entry in entries if entry.startswith("numpy==")))
+    return Environment(name="numpy", framework="numpy", lock=str(lock), lock_hash=file_hash(lock))
+
+
+@pytest.fixture(scope="module", params=["docker", "podman", "apptainer"])
+def runtime(request):
+    require_base_image("podman" if request.param == "podman" else "docker")
+    if request.param != "apptainer":
+        return runtime_for(request.param, BASE_IMAGE)
+    require(shutil.which("apptainer"), "Apptainer")
+    # From a root file and the lock, as on a cluster without Docker.
+    if not (root := cache() / "test-base.tar").exists():
+        container = finished(["docker", "create", BASE_IMAGE, "true"]).strip()
+        finished(["docker", "export", "--output", root, container])
+        finished(["docker", "rm", container])
+    return runtime_for("apptainer", str(root))
+
+
+def measure(folder, runtime, numpy_only, limits=None, **behaviour):
+    (folder := folder / 'a, "b" c').mkdir()
+    entrant, workload = sleepy(folder, runtime=runtime, environment=numpy_only, **behaviour)
+    log = io.StringIO()
+    return measure_cell(
+        replace(entrant, **limits or {}), workload, BRIEFLY, log=log
+    ), log.getvalue()
+
+
+def workers():
+    running = psutil.process_iter(["cmdline", "status"])
+    return [p for p in running if "samestep_worker" in (p.info["cmdline"] or ())]
+
+
+@pytest.mark.docker
+def test_a_cell_has_no_network_and_none_of_our_variables(
+    tmp_path, runtime, numpy_only, monkeypatch
+):
+    monkeypatch.setenv("SECRET_TOKEN", "1")
+    monkeypatch.setenv("APPTAINERENV_SMUGGLED", "1")
+    record, log = measure(tmp_path, runtime, numpy_only)
+    seen = json.loads(re.search("seen (.*)", log)[1])
+    assert record.status == "ok" and len(record.environment_id) >= 64
+    assert not [name for name in seen["interfaces"] if name.startswith(("eth", "en", "docker"))]
+    assert seen["uid"] == os.getuid() and not {"SECRET_TOKEN", "SMUGGLED"} & set(seen["variables"])
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("fault", "limits", "status"),
+    [("hang", {"timeout_s": 5}, "timeout"), ("grow", {"memory_mb": 300}, "out_of_memory")],
+)
+def test_a_limit_stops_the_container(tmp_path, runtime, numpy_only, fault, limits, status):
+    record, _ = measure(tmp_path, runtime, numpy_only, limits, fault=fault)
+    assert record.status == status
+    assert wait_for(lambda: not workers(), 10)
+
+
+@pytest.mark.docker
+def test_files_belong_to_the_calling_user(tmp_path, numpy_only, monkeypatch):
+    require_base_image()
+    docker = Container("docker", BASE_IMAGE)
+    docker.ensure(numpy_only)
+    if not os.getuid():
+        monkeypatch.setattr(os, "getuid", lambda: 1234)
+    tmp_path.chmod(0o777)
+    finished(docker.command(numpy_only, ["touch", "made"], Launch(tmp_path)).argv, input="")
+    assert (tmp_path / "made").stat().st_uid == os.getuid()
+
+
+@pytest.mark.docker
+def test_the_three_real_images_each_run_a_cell(tmp_path):
+    require_base_image()
+    config = BRIEF | {
+        "runtime": "auto",
+        "base_image": BASE_IMAGE,
+        "head_to_head": {"min_rounds": 0},
+    }
+    lstm = {"workload": "seq2one_lstm", "steps": 3, "features": 4, "units": 4, "batch_sizes": 4}
+    write_study(tmp_path, workloads=[lstm], backends=["torch", "tensorflow", "jax"], **config)
+    assert "samestep: runtime docker" in snakemake(tmp_path)
+    results = Results(tmp_path / "results")
+    assert [(c["runtime"], c["parity"]) for c in results.cells] == [("docker", "verified")] * 3
+    assert [c["rnn_kernel"] for c in results.cells] == ["fused (oneDNN)", "stepwise", "stepwise"]
+    assert len({cell["environment_id"] for cell in results.cells}) == 3
+
+
+@pytest.mark.docker
+def test_ctrl_c_stops_the_container_and_leaves_no_record(tmp_path):
+    require_base_image()
+    Container("docker", BASE_IMAGE).ensure(JAX)
+    config = {"runtime": "docker", "base_image": BASE_IMAGE, "cell_seconds": 300}
+    write_study(tmp_path, workloads=[SMALL], backends="jax", **config)
+
+    def containers():
+        return finished(["docker", "ps", "--quiet", "--filter", "label=samestep"]).split()
+
+    with subprocess.Popen(snakemake_argv(tmp_path), start_new_session=True) as run:
+        try:
+            wait_for(containers)
+        finally:
+            os.killpg(run.pid, signal.SIGINT)
+    assert run.returncode and wait_for(lambda: not containers(), 15)
+    assert not list(tmp_path.glob("results/raw/cells/*"))
+
+
+def test_auto_falls_back_where_there_is_no_engine(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    why = "docker is not installed; podman is not installed"
+    assert choose("auto", BASE_IMAGE, [JAX]) == ("venv", why)
+    assert choose("auto", BASE_IMAGE, [JAX], cluster=True) == ("venv", "apptainer is not installed")
+    with pytest.raises(UserError, match="docker is not installed"):
+        choose("docker", BASE_IMAGE, [JAX])
+
+
+@pytest.mark.docker
+def test_auto_falls_back_where_the_base_image_cannot_be_had(monkeypatch, tmp_path):
+    require_base_image()
+    monkeypatch.setenv("SAMESTEP_CACHE", str(tmp_path))
+    with socket.socket() as closed:  # Ours, on loopback, and not listening.
+        closed.bind(("127.0.0.1", 0))
+        image = f"127.0.0.1:{closed.getsockname()[1]}/python:3.12"
+        name, why = choose("auto", image, [JAX])
+        assert name == "venv" and f"docker neither has nor can pull {image}" in why
+        with pytest.raises(UserError, match="make-base-image"):
+            choose("docker", image, [JAX])
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("docker", "--gpus=device=GPU-1"),
+        ("podman", "--device=nvidia.com/gpu=all"),
+        ("apptainer", "--nv"),
+    ],
+)
+def test_only_a_gpu_cell_gets_the_gpu(tmp_path, name, option):
+    runtime = runtime_for(name, BASE_IMAGE)
+    assert option in runtime.command(JAX, ["true"], Launch(tmp_path, gpu="GPU-1")).argv
+    assert option not in runtime.command(JAX, ["true"], Launch(tmp_path)).argv

@@ -1,0 +1,151 @@
+from math import exp, log
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.records import turn
+
+from samestep.analysis import noise, rounds, statistics
+from samestep.analysis.statistics import Estimate, estimate, verdict
+from samestep.analysis.warmup import steady_start
+from samestep.measure.head_to_head import why_stop
+from samestep.records import Round
+from samestep.report.numbers import interval, measured
+from samestep.study.config import HeadToHead
+
+SEEDED = settings(derandomize=True, database=None, max_examples=200, deadline=None)
+TRUTH, SIMULATIONS = log(1.3), 1500
+
+
+def two_modes(rng, chance):
+    return rng.normal(0, 0.03) + 0.39 * (int(rng.random() < chance) - int(rng.random() < chance))
+
+
+NOISES = {
+    "quiet": lambda rng: rng.normal(0, 0.02),
+    "near the stopping width": lambda rng: rng.normal(0, 0.06),
+    "loud": lambda rng: rng.normal(0, 0.15),
+    "heavy tails": lambda rng: 0.04 * rng.standard_t(2),
+    "a rare slow mode": lambda rng: two_modes(rng, 0.1),
+    "two even modes": lambda rng: two_modes(rng, 0.5),
+}
+
+
+def simulate(draw, rng, affordable):
+    """Add rounds of one second each until the product's own rule stops."""
+    config, logs = HeadToHead(budget_seconds=affordable + 0.5), []
+    while True:
+        logs.append(TRUTH + draw(rng))
+        found = estimate(logs)
+        if why_stop([rounds.Ratio(found, False)], len(logs), len(logs), config):
+            return found
+
+
+@pytest.mark.parametrize("affordable", [3, 4, 5, 7, 20])
+@pytest.mark.parametrize("kind", NOISES)
+def test_intervals_cover_at_their_rate_under_the_stopping_rule(kind, affordable):
+    rng = np.random.default_rng(affordable)
+    found = [simulate(NOISES[kind], rng, affordable) for _ in range(SIMULATIONS)]
+    covered = np.mean([one.low <= exp(TRUTH) <= one.high for one in found])
+    sampling_error = (0.95 * 0.05 / SIMULATIONS) ** 0.5
+    assert covered >= statistics.CONFIDENCE - 2.5 * sampling_error
+
+
+def test_rounds_stop_at_the_precision_or_the_budget():
+    rng = np.random.default_rng(0)
+    assert simulate(lambda rng: rng.normal(0, 0.001), rng, 20).rounds == 6
+    assert simulate(lambda rng: rng.normal(0, 0.5), rng, 20).rounds == 20
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 9])
+def test_one_odd_round_does_not_decide(count):
+    found = estimate([*np.linspace(-0.01, 0.01, count - 1), log(1.5)])
+    assert found.ratio == pytest.approx(1, abs=0.011)
+    assert verdict(found, 0.05) not in ("slower", "faster")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "wanted"),
+    [
+        (0.96, 1.04, "same"),
+        (1.01, 1.04, "same"),
+        (0.9, 1.04, "inconclusive"),
+        (1.01, 1.2, "slower"),
+        (0.5, 0.99, "faster"),
+    ],
+)
+def test_verdicts(low, high, wanted):
+    assert verdict(Estimate((low * high) ** 0.5, low, high, 5), 0.05) == wanted
+
+
+def test_two_rounds_give_no_verdict():
+    assert verdict(estimate([1.0, 1.0]), 0.05) == "inconclusive"
+
+
+@SEEDED
+@given(st.lists(st.floats(-3, 3), min_size=3, max_size=30))
+def test_swapping_the_baseline_inverts_the_estimate(logs):
+    there, back = estimate(logs), estimate([-value for value in logs])
+    assert there.low * (1 - 1e-9) <= there.ratio <= there.high * (1 + 1e-9)
+    assert (there.ratio * back.ratio, there.low * back.high) == pytest.approx((1, 1))
+
+
+def test_digits_follow_the_interval():
+    assert interval(2.34567, 1.9, 2.9) == ("2.3", "1.9–2.9")
+    assert interval(2.34567, 2.301, 2.392) == ("2.35", "2.30–2.40")
+    assert interval(23.4567, 15.2, 36.1) == ("23", "15–37")
+    assert [measured(value) for value in (0.04321, 12.34, 4321)] == ["0.043", "12.3", "4,300"]
+
+
+@SEEDED
+@given(st.floats(1e-3, 1e3), st.floats(1.0001, 50))
+def test_printed_bounds_never_narrow_the_interval(ratio, factor):
+    shown, bounds = interval(ratio, ratio / factor, ratio * factor)
+    low, high = (float(text.replace(",", "")) for text in bounds.split("–"))
+    assert 0 < low <= ratio / factor * (1 + 1e-8) and high >= ratio * factor * (1 - 1e-8)
+    assert low <= float(shown.replace(",", "")) <= high
+
+
+def test_warm_up_ends_where_the_steps_stop_getting_faster():
+    turns = [turn(ms) for ms in (50, 40, 30, 20, 10, 10, 10, 10, 10, 10)]
+    assert steady_start(turns, 0.4) == 4
+    assert steady_start(turns[:6], 0.1) is None
+
+
+def test_a_cost_that_recurs_is_no_warm_up():
+    assert steady_start([turn(ms) for ms in (50, 10, 10, 30, 10, 10, 30, 10)], 0.5) == 1
+
+
+def test_each_source_of_noise_is_named():
+    def cause(**counters):
+        return noise.disturbance(turn(10, cores=2, **counters), 0.2)
+
+    assert cause(other_s=0.02) == cause(other_s=None) == ""
+    assert cause(other_s=0.08) == "other processes"
+    assert cause(steal_s=0.08) == "steal time"
+    assert cause(throttled_s=0.05) == "CPU quota"
+    assert cause(thermal_events=1) == "thermal throttling"
+
+
+def test_disturbed_rounds_are_left_out_or_else_flagged():
+    quiet = Round(turns={"a": (turn(10),), "b": (turn(90, retaken=True), turn(20))})
+    busy = Round(turns={"a": (turn(10),), "b": (turn(70, disturbance="other processes"),)})
+    found = rounds.ratio([quiet] * 3 + [busy] * 5, "b", "a")
+    assert (found.estimate.ratio, found.estimate.rounds, found.noisy) == (
+        pytest.approx(2),
+        3,
+        False,
+    )
+    assert rounds.ratio([quiet] * 2 + [busy], "b", "a").noisy
+
+
+def test_modes_need_both_the_page_faults_and_the_time():
+    def modes(*seen):
+        played = [Round(turns={"a": (turn(ms, page_faults=10 * faults),)}) for ms, faults in seen]
+        return rounds.modes(played, "a")
+
+    fast, slow = modes((10, 1), (15, 2000), (10.2, 0), (10.1, 2))
+    assert (fast.processes, slow.processes, slow.step_ms) == (3, 1, pytest.approx(15))
+    assert modes((10, 1), (10.2, 2000), (10, 1)) is None
+    assert modes((10, 1), (15, 1), (10, 1)) is None

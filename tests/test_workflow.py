@@ -1,0 +1,133 @@
+"""The whole workflow, through Snakemake and the command line, on real frameworks."""
+
+import json
+import shutil
+import sys
+import zipfile
+
+import pytest
+from support.cells import BRIEF, SMALL
+from support.machine import finished, samestep, snakemake, write_study
+
+from samestep.paths import SHIPPED
+from samestep.records import CellRecord
+from samestep.report.results import Results
+
+pytestmark = pytest.mark.frameworks
+STUDY = BRIEF | {
+    "workloads": [SMALL],
+    "backends": ["torch", "jax", {"name": "no-fit", "backend": "jax", "loop": "fit"}],
+    "devices": ["cpu", "gpu"],
+    "gpu": "99",
+    "head_to_head": {"budget_seconds": 1, "round_seconds": 0.1, "noise_cores": 1000},
+}
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    folder = write_study(tmp_path_factory.mktemp("runs") / "my étude", **STUDY)
+    return folder, samestep("run", cwd=folder)
+
+
+@pytest.fixture
+def folder(first_run, tmp_path):
+    return shutil.copytree(first_run[0], tmp_path / "moved")
+
+
+def test_a_run_ends_with_the_table_and_the_report(first_run):
+    folder, output = first_run
+    assert output.count("samestep: runtime venv") == 1 and "[3/3]" in output and " left)" in output
+    assert output.rstrip().endswith(str(folder / "results/report.html"))
+    results = Results(folder / "results")
+    assert [(cell["backend"], cell["device"], cell["status"]) for cell in results.cells] == [
+        ("torch", "cpu", "ok"),
+        ("jax", "cpu", "ok"),
+        ("no-fit", "cpu", "unsupported"),
+        *[(name, "gpu", "skipped") for name in ("torch", "jax", "no-fit")],
+    ]
+    assert {cell["parity"] for cell in results.ok} == {"verified"}
+    (compared,) = results.comparisons
+    assert compared["rounds"] == 3 and compared["ratio_low"] < compared["ratio"]
+    assert "torch" in results.manifest["environments"]["torch"]["versions"]
+
+
+def test_no_two_measurements_overlap(first_run):
+    raw = first_run[0] / "results/raw"
+    records = [json.loads(p.read_text()) for p in [*raw.glob("cells/*"), *raw.glob("head*/*")]]
+    times = [t for span in sorted((r["started_at"], r["ended_at"]) for r in records) for t in span]
+    assert len(times) == 6 and times == sorted(times)
+
+
+def test_a_moved_study_has_nothing_to_do_without_snakemakes_memory(folder):
+    shutil.rmtree(folder / ".snakemake")
+    output = snakemake(folder)
+    assert "Nothing to be done" in output and "report.pdf" in output
+
+
+def test_a_changed_setting_measures_one_cell_and_its_comparison(folder):
+    write_study(folder, **STUDY | {"backends": ["torch", {"backend": "jax", "threads": 1}]})
+    output = snakemake(folder, "--dry-run")
+    assert output.count("Measuring ") == output.count("Measuring mlp-jax") == 1
+    assert output.count("Comparing ") == 1 and "Report:" not in output
+
+
+def test_going_back_to_a_smaller_study_rewrites_the_tables_only(folder):
+    write_study(folder, **STUDY | {"backends": "torch"})
+    assert "Measuring" not in snakemake(folder)
+    assert {cell["backend"] for cell in Results(folder / "results").cells} == {"torch"}
+
+
+def test_a_failed_cell_is_a_row_until_it_is_retried(folder):
+    write_study(folder, **STUDY | {"backends": "torch", "timeout_seconds": 0.01})
+    assert "samestep retry" in snakemake(folder)
+    assert Results(folder / "results").cells[0]["status"] == "timeout"
+    assert "1 to take again" in samestep("retry", "--directory", folder)
+    assert snakemake(folder, "--dry-run").count("Measuring ") == 1
+    assert {CellRecord.load(p).status for p in folder.glob("results/raw/cells/*")} == {"ok"}
+
+
+def test_snakemakes_own_report(folder):
+    snakemake(folder, "--report", folder / "own.zip")
+    names = {name.rpartition("/")[2] for name in zipfile.ZipFile(folder / "own.zip").namelist()}
+    assert {"report.pdf", "cells.csv", "ratios.png"} <= names
+
+
+def test_a_bad_config_gives_one_line_and_no_traceback(tmp_path):
+    output = snakemake(write_study(tmp_path, workloads="mlp", backends="torhc"), code=2)
+    assert output.strip().endswith("Did you mean 'torch'?") and "Traceback" not in output
+
+
+def test_exec_runs_in_the_environment_and_hands_on_the_status(tmp_path):
+    code = "import sys, jaxlib; sys.exit(7)"
+    assert "runtime venv" in samestep(
+        "exec", "jax", "--runtime", "venv", "--", "python", "-c", code, code=7, cwd=tmp_path
+    )
+
+
+def test_init_overwrites_nothing(tmp_path):
+    samestep("init", cwd=tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == (SHIPPED / "config.yaml").read_text()
+    assert "exists already" in samestep("init", cwd=tmp_path, code=2)
+
+
+def test_doctor_reports_engines_and_noise(tmp_path):
+    topics = {
+        line.split()[0] for line in samestep("doctor", "--seconds", 0.5, cwd=tmp_path).splitlines()
+    }
+    assert {"machine", "docker", "gpu", "slurm", "noise", "others"} <= topics
+
+
+def test_the_wheel_holds_the_workflow(tmp_path):
+    finished(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=SHIPPED
+    )
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    folder = write_study(tmp_path / "study", workloads="mlp", backends="jax")
+    variables = {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(tmp_path),
+    }
+    assert "Measuring mlp-jax" in samestep(
+        "run", "-n", "--quiet", "host", cwd=folder, env=variables
+    )
