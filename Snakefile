@@ -23,7 +23,7 @@ include: "workflow/rules/report.smk"
 
 
 onstart:
-    pipeline.start()
+    pipeline.start(workflow)
 
 
 onerror:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from support.records import HARDWARE, fabricate
 
 from samestep.records import Parity
@@ -13,6 +14,8 @@ from samestep.report import figures, summary
 from samestep.report.abstract import abstract, overtaking
 from samestep.report.render import write_report
 from samestep.study.backends import BACKENDS
+from samestep.study.plan import Plan
+from samestep.study.study import resolve
 
 pytestmark = pytest.mark.usefixtures("here")
 RESULTS = Path("results")
@@ -106,9 +109,18 @@ def test_unlike_machines_are_kept_apart():
 def test_the_batch_size_at_which_the_gpu_overtakes():
     config = STUDY | {"backends": "torch", "devices": ["cpu", "gpu"], "batch_sizes": [8, 64, 512]}
     results = fabricate(config, lambda cell: 20 if cell.device == "gpu" else cell.batch_size)
+    assert results.machines == ["Test CPU, 2 cores, 8 GB, Test GPU"]
     assert overtaking(results.devices) == (64, "from batch 64")
     assert overtaking(results.devices[:1]) == (None, "never, up to batch 8")
     assert "from batch 64" in page() and (RESULTS / "figures/devices.png").exists()
+
+
+def test_the_printed_config_gives_the_same_cells():
+    backends = ["torch", {"name": "full", "backend": "torch", "precision": "float32"}]
+    results = study({"precision": "bfloat16", "backends": backends})
+    printed = yaml.safe_load(html.unescape(re.search("<pre>(.*)</pre>", page(), re.DOTALL)[1]))
+    again = [cell.fingerprint for cell in Plan(resolve(printed)).runnable]
+    assert again == [cell["fingerprint"] for cell in results.cells]
 
 
 def test_users_text_stays_text():

@@ -94,7 +94,9 @@ def test_swapping_the_baseline_inverts_the_estimate(logs):
 def test_digits_follow_the_interval():
     assert interval(2.34567, 1.9, 2.9) == ("2.3", "1.9–2.9")
     assert interval(2.34567, 2.301, 2.392) == ("2.35", "2.30–2.40")
-    assert interval(23.4567, 15.2, 36.1) == ("23", "15–37")
+    assert interval(23.4567, 18.2, 30.1) == ("23", "18–31")
+    assert interval(1.153, 1.04, 1.28) == ("1.15", "1.04–1.28")
+    assert interval(1.153, 0.94, 1.41) == ("1.2", "0.9–1.5")
     assert [measured(value) for value in (0.04321, 12.34, 4321)] == ["0.043", "12.3", "4,300"]
 
 
@@ -126,6 +128,12 @@ def test_each_source_of_noise_is_named():
     assert cause(steal_s=0.08) == "steal time"
     assert cause(throttled_s=0.05) == "CPU quota"
     assert cause(thermal_events=1) == "thermal throttling"
+
+
+def test_one_busy_core_of_many_shows_over_a_round():
+    turns = [turn(8, cores=64, other_s=0.08)] * 12
+    assert noise.disturbance(turns[0], None) == ""
+    assert noise.lasting_disturbance(turns, None) == "other processes"
 
 
 def test_disturbed_rounds_are_left_out_or_else_flagged():

@@ -89,8 +89,10 @@ def test_no_driver_and_a_card_that_is_gone(faults):
 
 
 def test_a_cell_records_the_chosen_cards_counters(faults, tmp_path):
+    faults("hot")
     record = measure(tmp_path)
     assert record.hardware.gpu == "Stand-in 1"
+    assert {turn.disturbance for turn in record.steady} == {"GPU throttling"}
     assert record.telemetry.model_copy(update={"energy_j_per_sample": None}) == Telemetry(
         utilisation_percent=60,
         memory_mb=768,
@@ -157,6 +159,7 @@ def test_no_backend_runs_a_gpu_cell_on_the_cpu(tmp_path):
         (["aten::lstm", "aten::_cudnn_rnn"], "fused (cuDNN)"),
         (["model/lstm/CudnnRNNV3:CudnnRNNV3"], "fused (cuDNN)"),
         (["aten::lstm", "aten::_thnn_fused_lstm_cell"], "stepwise"),
+        (["void RNN_blockPersist_fp_LSTM<float, float, float, 128>"], "fused (cuDNN)"),
         ([], "unknown"),
     ],
 )

@@ -77,13 +77,22 @@ def test_going_back_to_a_smaller_study_rewrites_the_tables_only(folder):
     assert {cell["backend"] for cell in Results(folder / "results").cells} == {"torch"}
 
 
-def test_a_failed_cell_is_a_row_until_it_is_retried(folder):
-    write_study(folder, **STUDY | {"backends": "torch", "timeout_seconds": 0.01})
-    assert "samestep retry" in snakemake(folder)
-    assert Results(folder / "results").cells[0]["status"] == "timeout"
+def test_a_failed_cell_is_a_row_until_its_limit_changes_or_it_is_retried(folder):
+    study = STUDY | {"backends": "torch", "batch_sizes": [64, 8]}
+    output = snakemake(write_study(folder, **study, timeout_seconds=0.01))
+    assert "samestep retry" in output
+    assert [cell["status"] for cell in Results(folder / "results").ok] == ["ok"]
+    assert Results(folder / "results").cells[1]["status"] == "timeout"
+    assert "Nothing to be done" in snakemake(folder, "--dry-run")
+    output = snakemake(folder, "--dry-run", "--config", "timeout_seconds=100")
+    assert output.count("Measuring ") == output.count("Measuring mlp-torch-8") == 1
     assert "1 to take again" in samestep("retry", "--directory", folder)
     assert snakemake(folder, "--dry-run").count("Measuring ") == 1
     assert {CellRecord.load(p).status for p in folder.glob("results/raw/cells/*")} == {"ok"}
+
+
+def test_timing_jobs_cannot_be_made_to_overlap(tmp_path):
+    assert "Drop --jobs" in snakemake(write_study(tmp_path, **STUDY), "--jobs", 4, code=2)
 
 
 def test_snakemakes_own_report(folder):

@@ -36,8 +36,8 @@ def examine(seconds: float) -> Iterator[Finding]:
     with blaming(files):
         config = Config.parse(values)
     yield Finding("machine", Hardware(**machine.hardware()).label)
-    yield from _engines(config.base_image)
     cards = telemetry.visible()
+    yield from _engines(config.base_image, bool(cards))
     for index, card in enumerate(cards):
         yield Finding(f"gpu {index}", f"{card.name} ({card.uuid})")
     if not cards:
@@ -48,12 +48,14 @@ def examine(seconds: float) -> Iterator[Finding]:
     yield from _clock_speed()
 
 
-def _engines(base_image: str) -> Iterator[Finding]:
+def _engines(base_image: str, gpu: bool) -> Iterator[Finding]:
     for name in ("docker", "podman"):
         engine = Container(name, base_image)
         if problem := engine.problem():
             remedy = f"Start {name}, and see that `{name} info` works for your user."
             yield Finding(name, problem, remedy if shutil.which(name) else "")
+        elif gpu and (problem := engine.gpu_problem()):
+            yield Finding(name, problem, "Without it, a study with GPU cells runs in a venv.")
         elif engine.image_id(base_image):
             yield Finding(name, f"ready, with {base_image}")
         else:

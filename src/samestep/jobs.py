@@ -8,7 +8,9 @@ from __future__ import annotations
 import json
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +20,9 @@ from .errors import UserError, reported
 from .files import write_text
 from .measure import progress, telemetry
 from .measure.process import Entrant
-from .paths import PLAN_VARIABLE, RESULTS
+from .paths import CUT_SHORT, PLAN_VARIABLE, RESULTS
 from .records import CellRecord, HeadToHeadRecord
-from .runtime.base import Runtime, announce
+from .runtime.base import Launch, Runtime, announce
 from .runtime.choose import runtime_for
 from .study.plan import Cell, Plan
 from .study.study import Study
@@ -52,7 +54,16 @@ class Job:
         environment = self.plan.environments[self.output.stem]
         if not self.runtime.find(environment):
             announce(f"building the {environment.name} environment; this takes minutes, once")
-        write_text(self.output, json.dumps({"id": self.runtime.ensure(environment)}))
+        built = self.runtime.ensure(environment)
+        # Or the first cell would count a cold disk cache as its framework's import time.
+        with tempfile.TemporaryDirectory() as folder:
+            variables = {"KERAS_BACKEND": environment.framework, "HOME": folder, "USER": "samestep"}
+            launch = Launch(Path(folder), variables=variables)
+            command = self.runtime.command(environment, ["python3", "-c", "import keras"], launch)
+            subprocess.run(
+                command.argv, env=command.variables, cwd=folder, input=b"", stderr=self.log
+            )
+        write_text(self.output, json.dumps({"id": built}))
 
     def inputs(self) -> None:
         from .data.prepare import prepare
@@ -78,6 +89,9 @@ class Job:
         killed = record.status == "out_of_memory" and record.reason.startswith("killed")
         if killed and self.attempts_left:
             raise UserError(f"{cell.label}: {record.reason}. It is submitted again with more.")
+        (CUT_SHORT / cell.fingerprint).unlink(missing_ok=True)
+        if record.status in ("timeout", "out_of_memory"):
+            write_text(CUT_SHORT / cell.fingerprint, self.plan.study.limits)
         record.save(self.output)
         outcome = f"{record.status}: {record.reason}"
         if record.status == "ok":

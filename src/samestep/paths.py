@@ -12,6 +12,8 @@ SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.par
 
 RESULTS = Path("results")
 RAW = RESULTS / "raw"
+CUT_SHORT = RAW / "cut_short"
+"""For each cell that ran into its limits, a file named by its fingerprint that holds them."""
 STATE = Path(".snakemake/samestep")
 PLAN_VARIABLE = "SAMESTEP_PLAN"
 """Tells a job where the running study is stored."""

@@ -10,14 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .errors import reported
+from .errors import UserError, reported
 from .files import digest
 from .measure import progress, telemetry
-from .paths import PLAN_VARIABLE, RAW, RESULTS, STATE
+from .paths import CUT_SHORT, PLAN_VARIABLE, RAW, RESULTS, STATE
 from .runtime import venv
 from .runtime.base import announce
 from .runtime.choose import choose
 from .study import requests
+from .study.config import Config
 from .study.plan import Cell, Plan
 from .study.reading import blaming, read_config
 from .study.study import Site, Study, resolve
@@ -29,11 +30,15 @@ def configure(files: list[Path], overrides: Mapping[str, Any], cluster: bool = F
     files, values = read_config(files, overrides)
     with blaming(files, list(overrides)):
         study = resolve(values, [file.parent for file in reversed(files)])
-        config = study.config
-        runtime, why = choose(
-            config.runtime, config.base_image, study.environments.values(), cluster
-        )
-    plan = Plan(study.model_copy(update={"site": _site(study, runtime, cluster)}))
+        config, site = study.config, _site(study.config, cluster)
+        needed = [e for key, e in study.environments.items() if not (site.no_gpu and "gpu" in key)]
+        runtime, why = choose(config.runtime, config.base_image, needed, cluster, bool(site.gpu))
+    base = venv.python() if runtime == "venv" else config.base_image
+    found = {
+        "site": site.model_copy(update={"runtime": runtime, "base": base}),
+        "cut_short": tuple(p.name for p in CUT_SHORT.glob("*") if p.read_text() != study.limits),
+    }
+    plan = Plan(study.model_copy(update=found))
     _check_data_files(plan)
     announce(f"runtime {runtime} ({why})")
     if config.explain != "0":
@@ -41,19 +46,17 @@ def configure(files: list[Path], overrides: Mapping[str, Any], cluster: bool = F
     return plan
 
 
-def _site(study: Study, runtime: str, cluster: bool) -> Site:
-    config = study.config
-    base = venv.python() if runtime == "venv" else config.base_image
+def _site(config: Config, cluster: bool) -> Site:
     if cluster:
         asked = config.slurm.model_dump(exclude={"account"})
-        return Site(runtime=runtime, base=base, machine=f"cluster-{digest(asked)}")
+        return Site(machine=f"cluster-{digest(asked)}")
     gpu, absence = "", ""
     if "gpu" in config.devices:
         try:
             gpu = telemetry.pick(config.gpu).name
         except telemetry.NoGpu as error:
             absence = str(error)
-    return Site(runtime=runtime, base=base, machine=digest(hardware()), gpu=gpu, no_gpu=absence)
+    return Site(machine=digest(hardware()), gpu=gpu, no_gpu=absence)
 
 
 def _check_data_files(plan: Plan) -> None:
@@ -131,8 +134,11 @@ class Pipeline:
             **{key: placed(key) for key in requests.placement([], config)},
         }
 
-    def start(self) -> None:
+    def start(self, workflow: Any) -> None:
         """Hand the plan to the jobs. In `params` it would make Snakemake rerun them needlessly."""
+        if self.cluster and workflow.local_exec:
+            with reported():
+                raise UserError("--jobs beside --cores would let timing jobs overlap. Drop --jobs.")
         path = (STATE / f"{self.plan.id}.json").absolute()
         self.plan.study.save(path)
         os.environ[PLAN_VARIABLE] = str(path)

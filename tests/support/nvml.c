@@ -45,7 +45,7 @@ int nvmlDeviceGetTotalEnergyConsumption(card c, unsigned long long *millijoules)
 int nvmlDeviceGetClockInfo(card c, int kind, unsigned *mhz) { *mhz = 1000 * kind; return counter(); }
 /* Only the older of the two names, as in drivers before 535. Idle (1) is no throttling. */
 int nvmlDeviceGetCurrentClocksThrottleReasons(card c, unsigned long long *mask) {
-  *mask = 0x1 | 0x4 | 0x40;
+  *mask = 0x1 | 0x4 | (has("hot") ? 0x40 : 0);
   return counter();
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(card c, unsigned *count, process *out) {

@@ -42,7 +42,7 @@ def cell_record(cell, step_ms, **changes):
     )
     return CellRecord(
         status="ok",
-        hardware=HARDWARE,
+        hardware=HARDWARE.model_copy(update={"gpu": "Test GPU" * (cell.device == "gpu")}),
         environment_id="test",
         import_s=2.0,
         build_s=0.5,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 FUSED = {
-    "cuDNN": re.compile(r"_cudnn_rnn|CudnnRNN|cudnn_rnn|^RNN_|LSTM_elementWise|GRU_elementWise"),
+    "cuDNN": re.compile(r"_cudnn_rnn|CudnnRNN|cudnn_rnn|\bRNN_|elemWiseRNN|(LSTM|GRU)_elementWise"),
     "oneDNN": re.compile(r"mkldnn_rnn_layer"),
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import sqrt
 
 from ..records import Turn
@@ -11,16 +11,23 @@ TICK_S = 0.01
 """The resolution of each core's counters in /proc/stat."""
 
 
-def disturbance(turn: Turn, noise_cores: float) -> str:
+def disturbance(turn: Turn, noise_cores: float | None, readings: int = 1) -> str:
     """What took more than its allowance of the worker's cores during the turn, or nothing."""
-    allowance_s = max(noise_cores, 0.05 * turn.cores) * turn.wall_s
-    rounding_s = TICK_S * sqrt(turn.cores)
+    allowance_s = (noise_cores or min(max(0.05 * turn.cores, 0.2), 0.5)) * turn.wall_s
+    rounding_s = TICK_S * sqrt(turn.cores * readings)
     other_s = turn.other_s or 0.0
     if other_s + turn.steal_s > allowance_s + rounding_s:
         return "other processes" if other_s > turn.steal_s else "steal time"
     if turn.throttled_s > allowance_s:
         return "CPU quota"
     return "thermal throttling" if turn.thermal_events else ""
+
+
+def lasting_disturbance(turns: Sequence[Turn], noise_cores: float | None) -> str:
+    """The same for turns together. On many cores, one short turn's rounding can hide a process."""
+    keys = "wall_s", "other_s", "steal_s", "throttled_s"
+    totals = {key: sum(getattr(turn, key) or 0.0 for turn in turns) for key in keys}
+    return disturbance(turns[0].model_copy(update=totals), noise_cores, len(turns))
 
 
 def load(turns: Iterable[Turn]) -> dict[str, float] | None:

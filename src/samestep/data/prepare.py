@@ -22,7 +22,7 @@ def prepare(workload: Workload, seed: int, folder: Path) -> None:
     rng = np.random.default_rng(seed)
     start = weights.make(workload, rng)
     if workload.data.name == "synthetic":
-        samples = workload.data.samples or synthetic.DEFAULT_SAMPLES
+        samples = workload.data.samples or workload.default_samples
         data, files = synthetic.make(workload, samples, rng), list[Path]()
     else:
         data, files = read(workload)

@@ -7,7 +7,6 @@ import numpy as np
 from ..study.workload import Workload
 from ..worker.protocol import Arrays
 
-DEFAULT_SAMPLES = 4096
 WRONG_LABELS = 0.1
 """Noise in the targets keeps the loss off zero, where gradients would turn denormal."""
 
@@ -45,7 +44,7 @@ def _inputs(
         telling = rng.integers(first["input_dim"], size=(kinds, *shape))[kind]
         return np.where(rng.random(tokens.shape) < 0.3, telling, tokens).astype("int32")
     # One part varies with the position and one doesn't, so that a global pooling leaves a signal.
-    patterns = rng.normal(0, 0.4, (kinds, *shape))
+    patterns = 0.4 * rng.standard_normal((kinds, *shape), dtype="float32")
     patterns += rng.normal(0, 0.4, (kinds, *[1] * (len(shape) - 1), shape[-1]))
     noise = rng.standard_normal((len(kind), *shape), dtype="float32")
-    return 0.8 * noise + patterns.astype("float32")[kind]
+    return 0.8 * noise + patterns[kind]

@@ -73,8 +73,13 @@ def _time(worker: Worker, config: Config, card: Card | None) -> dict[str, Any]:
     cut = turns.index(kept[len(kept) // 2 if start is None else start])
     step_ms = rounds.step_ms(turns[cut:])
     # A device that works behind the loop shows its slow steps only if each one is waited for.
-    tail = worker.turn(min(steps_for(seconds, step_ms), MOST_TAIL_STEPS), each=True)
-    found = {"warmup": turns[:cut], "steady": turns[cut:], "settled": bool(start), "tail": tail}
+    singles = min(steps_for(seconds, step_ms), MOST_TAIL_STEPS)
+    found: dict[str, Any] = {
+        "warmup": turns[:cut],
+        "steady": referee.review(turns[cut:]),
+        "settled": bool(start),
+        "tail": referee.take(worker, singles, lead=int(singles > 4), each=True)[-1],
+    }
     if card:
         steps = steps_for(TELEMETRY_S, step_ms)
         found["telemetry"] = card.watch(lambda: worker.turn(steps), worker.entrant.task.batch_size)
@@ -97,7 +102,10 @@ def _check(worker: Worker, workload: Workload, described: Description, first: Tu
     except WorkerFailed as failure:
         return Parity(verdict="unchecked", detail=f"the check failed: {failure.reason}")
     worker.hang_up()
-    return judge(workload, task, path, described, first.loss)
+    try:
+        return judge(workload, task, path, described, first.loss)
+    except MemoryError:
+        return Parity(verdict="unchecked", detail="the reference ran out of memory")
 
 
 def judge(

@@ -169,7 +169,7 @@ class _Match:
             for worker in workers.values():
                 worker.hang_up()
         if len(workers) > 1:
-            self.rounds.append(Round(turns={name: tuple(turns[name]) for name in workers}))
+            self.rounds.append(Round(turns={name: referee.review(turns[name]) for name in workers}))
             self.step_ms |= {name: rounds.step_ms(turns[name]) for name in workers}
 
     def _start(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:

@@ -97,6 +97,7 @@ class Worker:
             "USER": "samestep",  # torch asks for a name, and a container may know none for our id.
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "compiled"),
             "KERAS_BACKEND": self.entrant.environment.framework,
+            "KERAS_TORCH_DEVICE": "cuda" if task.device == "gpu" else "cpu",
             "CUDA_VISIBLE_DEVICES": self.entrant.gpu or "",
         }
         if self._compiled:

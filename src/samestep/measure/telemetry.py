@@ -24,6 +24,8 @@ THROTTLE_REASONS = {
     0x40: "thermal (hardware)",
     0x80: "power brake",
 }
+SLOWED = 0x08 | 0x20 | 0x40 | 0x80
+"""The reasons that disturb a turn. The power cap doesn't: a busy card runs at it by design."""
 
 
 class NoGpu(Exception):
@@ -104,13 +106,19 @@ class Card:
         memory = self._read(pynvml.nvmlDeviceGetMemoryInfo)
         return memory and memory.free / 2**20
 
+    def is_slowed(self) -> bool:
+        return bool((self._reasons() or 0) & SLOWED)
+
+    def _reasons(self) -> Any:
+        reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # Drivers before 535 know it by this name.
+            return self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return reasons
+
     def _sample(self) -> dict[str, Any]:
         rates = self._read(pynvml.nvmlDeviceGetUtilizationRates)
         memory = self._read(pynvml.nvmlDeviceGetMemoryInfo)
         milliwatts = self._read(pynvml.nvmlDeviceGetPowerUsage)
-        reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
-        if reasons is None:  # Drivers before 535 know it by this name.
-            reasons = self._read(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         return {
             "at": time.monotonic(),
             "utilisation": rates and rates.gpu,
@@ -118,7 +126,7 @@ class Card:
             "power": milliwatts and milliwatts / 1000,
             "sm": self._read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
             "mem": self._read(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
-            "reasons": reasons,
+            "reasons": self._reasons(),
             "processes": self.processes(),
         }
 

@@ -18,7 +18,7 @@ def abstract(results: Results) -> str:
 def _scope(results: Results) -> str:
     if not results.ok:
         return "Nothing could be timed."
-    ok, machines = results.ok, results.manifest["hardware"]
+    ok, machines = results.ok, results.machines
     tasks = listing({"train": "training", "infer": "inference"}[cell["task"]] for cell in ok)
     sizes = sorted({cell["batch_size"] for cell in ok})
     on = machines[0] if len(machines) == 1 else f"{len(machines)} kinds of machine"

@@ -23,7 +23,8 @@ _RATIO = """ratio:f ratio_low:f ratio_high:f verdict reason rounds:i noisy:b ste
 TABLES = {
     "cells": _columns(
         """workload backend batch_size:i device status reason parity parity_detail step_ms:f
-        samples_per_s:f step_source solo_step_ms:f p95_step_ms:f max_step_ms:f import_s:f build_s:f
+        samples_per_s:f step_source solo_step_ms:f single_step_ms:f
+        p95_step_ms:f max_step_ms:f import_s:f build_s:f
         first_step_s:f warmup_steps:i settled:b noisy:b modes page_faults_per_step:f
         peak_memory_mb:f device_memory_mb:f parameters:i output_error:f loss_error:f
         gradient_error:f statistics_error:f optimizer_error:f by_design implementation task compile

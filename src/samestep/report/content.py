@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+LONG_TABLE = 30
+"""A table with more rows than this may run over pages."""
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -58,6 +61,7 @@ def table(
     caption: str, columns: dict[str, str], rows: list[list[object]], keys: int = 0
 ) -> list[Block]:
     """A table without its empty columns. The first `keys` columns show only changes."""
+    keys = keys if len(rows) <= LONG_TABLE else 0
     texts = [["" if field is None else str(field) for field in row] for row in rows]
     shown = [
         [

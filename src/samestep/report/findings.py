@@ -7,14 +7,13 @@ from math import isfinite
 
 from .abstract import overtaking
 from .columns import Row
-from .content import Block, Figure, Heading, Paragraph, table
+from .content import LONG_TABLE, Block, Figure, Heading, Paragraph, table
 from .numbers import count, listing, measured, ratio_of, rough
 from .results import Results, grouped
 from .summary import verdict_of
 
 Figures = Mapping[str, list[Figure]]
 KEY_COLUMNS = {"Workload": "l", "Batch": "r", "Device": "l", "Backend": "l"}
-LONG_TABLE = 30
 
 
 def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Block]]:
@@ -37,8 +36,8 @@ def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Bloc
     for title, blocks in sections.items():
         long = [block for block in blocks if len(getattr(block, "rows", ())) > LONG_TABLE]
         if blocks:
-            main += [Heading(title, 2), *(block for block in blocks if block not in long)]
-            main += [Paragraph("The appendix has the full table.")] * bool(long)
+            main += [Heading(title, 2), *[Paragraph("The appendix has the table.")] * bool(long)]
+            main += [block for block in blocks if block not in long]
         appendix += long
     return main, [Heading("Appendix: full tables"), *appendix] if appendix else []
 
@@ -110,8 +109,8 @@ def _costs(results: Results) -> list[Block]:
     for cell in results.ok:
         steps = (results.comparison_of(cell) or {}).get("break_even_steps")
         tail = [
-            cell["p95_step_ms"] / cell["solo_step_ms"],
-            cell["max_step_ms"] / cell["solo_step_ms"],
+            cell["p95_step_ms"] / cell["single_step_ms"],
+            cell["max_step_ms"] / cell["single_step_ms"],
         ]
         rows.append(
             [
@@ -135,12 +134,33 @@ def _costs(results: Results) -> list[Block]:
 
 def _devices(results: Results) -> list[Block]:
     groups = grouped(results.devices, "workload", "backend", "hardware").items()
-    return table(
-        "Where the GPU is faster than the CPU of the same machine.",
-        {"Workload": "l", "Backend": "l", "Machine": "l", "The GPU is faster": "l"},
-        [[*key[:2], results.machine(key[2]), overtaking(rows)[1]] for key, rows in groups],
-        keys=1,
-    )
+    pairs: list[list[object]] = [
+        [
+            *(row[key] for key in ("workload", "backend", "batch_size")),
+            *(measured(row[key]) for key in ("baseline_step_ms", "step_ms")),
+            ratio_of(row),
+            row["verdict"],
+            row["reason"],
+        ]
+        for _, rows in groups
+        for row in rows
+    ]
+    names = {"Workload": "l", "Backend": "l"}
+    times = dict.fromkeys(("Batch", "CPU (ms)", "GPU (ms)"), "r")
+    return [
+        *table(
+            "Where the GPU is faster than the CPU of the same machine.",
+            names | {"Machine": "l", "The GPU is faster": "l"},
+            [[*key[:2], results.machine(key[2]), overtaking(rows)[1]] for key, rows in groups],
+            keys=1,
+        ),
+        *table(
+            "The GPU's time over the CPU's. Both times are from the head-to-head of those two.",
+            names | times | {"Ratio (95%)": "l", "Verdict": "l", "Note": "w"},
+            pairs,
+            keys=2,
+        ),
+    ]
 
 
 def _telemetry(results: Results) -> list[Block]:

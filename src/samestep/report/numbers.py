@@ -34,8 +34,9 @@ def interval(ratio: float, low: float | None, high: float | None) -> tuple[str, 
     if low is None or high is None:
         return _at(ratio, _first_place(ratio) - 1), ""
     half_width = max((high - low) / 2, ratio / 1000)
-    # A half-width that starts with 1 or 2 would be too coarse at one digit.
-    place = min(_first_place(half_width / 2.5), _first_place(ratio))
+    place = min(_first_place(half_width), _first_place(ratio))
+    if nearest := max(low - 1, 1 - high, 0):  # An interval that excludes 1 must be seen to.
+        place = min(place, max(_first_place(nearest), place - 1))
     lower = _at(low, min(place, _first_place(low)), floor)
     return _at(ratio, place), f"{lower}–{_at(high, place, ceil)}"
 

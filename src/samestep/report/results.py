@@ -40,12 +40,21 @@ class Results:
         device = f" on the {row['device'].upper()}" if self.several_devices else ""
         return f"{row['workload']} at batch {row['batch_size']}{device}"
 
+    @cached_property
+    def machines(self) -> list[str]:
+        """The kinds of machine. CPU cells don't record the card, and count with those that do."""
+        labels = self.manifest["hardware"]
+        return [one for one in labels if not any(two.startswith(f"{one}, ") for two in labels)]
+
     def machine(self, hardware: str) -> str:
         """A short name for one of several kinds of machine, and nothing if there is one."""
-        kinds = self.manifest["hardware"]
-        return (
-            f"machine {kinds.index(hardware) + 1}" if len(kinds) > 1 and hardware in kinds else ""
-        )
+        numbers = [n for n, kind in enumerate(self.machines, 1) if alike(kind, hardware)]
+        return f"machine {numbers[0]}" if len(self.machines) > 1 and numbers else ""
+
+
+def alike(one: str, other: str) -> bool:
+    """Whether two labels of hardware differ at most in that one names a card."""
+    return one == other or one.startswith(f"{other}, ") or other.startswith(f"{one}, ")
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:

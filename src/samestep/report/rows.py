@@ -12,6 +12,7 @@ from ..records import CellRecord, HeadToHeadRecord, Turn
 from ..study.plan import Cell, Comparison
 from .columns import Row
 from .numbers import measured
+from .results import alike
 
 _ERRORS = {
     "output_error": "outputs",
@@ -55,10 +56,9 @@ def cell_row(cell: Cell, record: CellRecord) -> Row:
         "step_ms": solo_ms,
         "step_source": "cell",
         "solo_step_ms": solo_ms,
+        "single_step_ms": tail.step_ms,
         "p95_step_ms": 1000 * float(np.quantile(tail.step_s, 0.95)),
-        "max_step_ms": max(
-            1000 * max(tail.step_s), *(t.step_ms for t in rounds.kept(record.steady))
-        ),
+        "max_step_ms": 1000 * max(tail.step_s),
         "import_s": record.import_s,
         "build_s": record.build_s,
         "first_step_s": first.seconds,
@@ -152,7 +152,7 @@ def _break_even(row: Row, own: Row, baseline: Row) -> float | None:
     """The step from which the faster of the two has made up for its slower start."""
     if row["verdict"] not in ("slower", "faster"):
         return None
-    if own["solo_hardware"] != baseline["solo_hardware"] or own["solo_hardware"] != row["hardware"]:
+    if not all(alike(cell["solo_hardware"], row["hardware"]) for cell in (own, baseline)):
         return None
     steps = (
         1000 * (startup_s(own) - startup_s(baseline)) / (row["baseline_step_ms"] - row["step_ms"])

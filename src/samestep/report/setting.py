@@ -5,7 +5,7 @@ from __future__ import annotations
 import yaml
 
 from ..analysis.parity import TOLERANCES
-from ..study.config import Config
+from ..study.config import Config, Settings
 from .content import Block, Code, Heading, Paragraph, table
 from .numbers import count, listing
 from .results import Results, grouped
@@ -15,7 +15,7 @@ def set_up(results: Results) -> list[Block]:
     manifest, config = results.manifest, results.config
     machines = [
         f"{results.machine(label).capitalize() or 'The machine'}: {label}."
-        for label in manifest["hardware"]
+        for label in results.machines
     ]
     where = f"{config['runtime'].capitalize()} images built on {config['base_image']}"
     if config["runtime"] == "venv":
@@ -129,8 +129,8 @@ def threats(results: Results) -> list[Block]:
         "Many comparisons.": len(compared) > 1
         and "Each interval holds for itself. Of true ties, up to one in twenty gets a verdict of "
         "slower or faster, and the largest of many gaps tends to be overstated.",
-        "Start-up and memory.": "These come from one process each and have no interval. The first "
-        "import of a framework may also pay for a cold disk cache.",
+        "Start-up and memory.": "These come from one process each and have no interval. An import "
+        "takes longer where the framework's files are not in the disk cache.",
         "Times without rounds.": (alone := sum(cell["step_source"] == "cell" for cell in ok))
         and f"The step times of {count(alone, 'cell')} come from one process alone. Equal "
         "processes can differ by tens of percent, so form no ratios from them.",
@@ -138,7 +138,7 @@ def threats(results: Results) -> list[Block]:
         and f"The step time was still falling when the warm-up's limit came for {unsettled}.",
         "Divergence.": (diverged := cells("reason", "the loss stopped being finite"))
         and f"The loss stopped being finite for {diverged}, which can change the step time.",
-        "Unlike machines.": len(results.manifest["hardware"]) > 1
+        "Unlike machines.": len(results.machines) > 1
         and "Each ratio was measured on one machine. Unlike machines' times are shown apart.",
     }
     return [
@@ -148,12 +148,16 @@ def threats(results: Results) -> list[Block]:
 
 
 def reproducing(results: Results) -> list[Block]:
-    config = Config.parse(results.config).model_dump(mode="json", exclude_defaults=True)
+    # The entries hold their settings resolved, so the study's own would only override defaults.
+    shared = set(Settings.model_fields)
+    config = Config.parse(results.config).model_dump(
+        mode="json", exclude=shared, exclude_defaults=True
+    )
     for key, name in (("workloads", "workload"), ("backends", "backend")):
         for entry in config[key]:
             if entry.get("name") == entry[name]:
                 del entry["name"]
-        config[key] = [entry[name] if len(entry) == 1 else entry for entry in config[key]]
+        config[key] = [{name: e[name]} | e if len(e) > 1 else e[name] for e in config[key]]
     environments: list[list[object]] = [
         [name, about["lock_sha256"][:16], listing(one[:40] for one in about["ids"])]
         for name, about in results.manifest["environments"].items()

@@ -26,30 +26,38 @@ def runtime_for(name: str, base_image: str) -> Runtime:
 
 
 def choose(
-    wanted: str, base_image: str, environments: Collection[Environment], cluster: bool = False
+    wanted: str,
+    base_image: str,
+    environments: Collection[Environment],
+    cluster: bool = False,
+    gpu: bool = False,
 ) -> tuple[str, str]:
     """The runtime's name and the reason for it."""
     if wanted != "auto":
         if cluster and wanted in ("docker", "podman"):
             problem = f"{wanted}'s images stay on this node. Use `runtime: apptainer` or `venv`."
             raise BadValue(("runtime",), problem)
-        if problem := _engine_problem(wanted, base_image):
+        if problem := _engine_problem(wanted, base_image, gpu):
             raise BadValue(("runtime",), f"{problem}. Mend that, or use `runtime: venv`.")
         if problem := _base_problem(wanted, base_image, environments, remember=False):
             raise BadValue(("base_image",), f"{problem}. {NO_REGISTRY}")
         return wanted, "as configured"
     problems: list[str] = []
     for name in ("apptainer",) if cluster else ("docker", "podman"):
-        problem = _engine_problem(name, base_image) or _base_problem(name, base_image, environments)
+        problem = _engine_problem(name, base_image, gpu) or _base_problem(
+            name, base_image, environments
+        )
         if not problem:
             return name, "; ".join([*problems, f"{name} is ready, with base image {base_image}"])
         problems.append(problem)
     return "venv", "; ".join(problems)
 
 
-def _engine_problem(name: str, base_image: str) -> str:
+def _engine_problem(name: str, base_image: str, gpu: bool) -> str:
     runtime = runtime_for(name, base_image)
-    return runtime.problem() if isinstance(runtime, Container | Apptainer) else ""
+    if isinstance(runtime, Container):
+        return runtime.problem() or (runtime.gpu_problem() if gpu else "")
+    return runtime.problem() if isinstance(runtime, Apptainer) else ""
 
 
 def _base_problem(

@@ -58,6 +58,16 @@ class Container(Runtime):
             return f"{self.engine} is not installed"
         return "" if self._info else f"{self.engine} does not answer"
 
+    def gpu_problem(self) -> str:
+        """Why the engine can't hand a GPU to a container, or nothing."""
+        if self.engine == "podman":
+            files = (path for top in ("/etc", "/run") for path in Path(top, "cdi").glob("nvidia*"))
+            return (
+                "" if any(files) else "podman has no CDI file for the GPU (nvidia-ctk cdi generate)"
+            )
+        has = shutil.which("nvidia-container-runtime-hook") or "nvidia" in (self._info or "")
+        return "" if has else "docker needs the NVIDIA Container Toolkit for the GPU"
+
     def image_id(self, image: str) -> str | None:
         return self._ask("image", "inspect", "--format", "{{.Id}}", image)
 

@@ -23,7 +23,7 @@ def run_inside(
         config = Config.parse(values)
         locks = Path(config.locks) if config.locks else None
         pinned = environment(framework, "gpu" if gpu else "cpu", locks)
-        name, why = choose(config.runtime, config.base_image, [pinned])
+        name, why = choose(config.runtime, config.base_image, [pinned], gpu=gpu)
     announce(f"runtime {name} ({why})")
     runtime = runtime_for(name, config.base_image)
     if not runtime.find(pinned):

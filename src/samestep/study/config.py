@@ -100,7 +100,8 @@ class DataEntry(Schema):
     labels: str | None = None
     """The IDX file of their targets."""
     samples: Count | None = None
-    """How many samples to make or keep. Default: 4096 synthetic ones, or all of a file."""
+    """How many samples to make or keep. Default: all of a file, or 4096 synthetic ones (at most
+    256 MB)."""
 
     @classmethod
     def shorthand(cls, value: Any) -> Any:
@@ -151,9 +152,9 @@ class HeadToHead(Schema):
     """The length of a turn, unless a step is longer."""
     patience_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 15
     """Time that a round may spend on retaking disturbed turns."""
-    noise_cores: Positive = 0.2
-    """A turn is disturbed if others, steal time or a quota took more cores than this (or 5% of the
-    cores, if that is more)."""
+    noise_cores: Positive | None = None
+    """A turn is disturbed if others, steal time or a quota took more cores than this. Default: 5%
+    of the cores, but from 0.2 to 0.5."""
 
 
 class Slurm(Schema):

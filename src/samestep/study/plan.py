@@ -125,10 +125,10 @@ class Plan:
         inputs_id = _id(workload.name, inputs)
         self.workloads[inputs_id] = workload
         shared = inputs_id, study.sources["cell"], config.cell_seconds, config.warmup_seconds
-        limits = config.timeout_seconds, config.memory_limit_mb
+        noise, cut_short = config.head_to_head.noise_cores, set(study.cut_short)
         for device in dict.fromkeys(config.devices):
             place = site.runtime, site.base, site.machine, device
-            card = (config.gpu, site.gpu) if device == "gpu" else ()
+            card = (config.gpu, site.gpu, study.sources["gpu"]) if device == "gpu" else ()
             columns = []
             for name, entry in study.backends.items():
                 environment = study.environments[f"{BACKENDS[entry.backend].framework}/{device}"]
@@ -140,11 +140,13 @@ class Plan:
                 settled = ("unsupported", reason) if reason else None
                 if device == "gpu" and site.no_gpu:
                     settled = "skipped", site.no_gpu
-                stem = digest(shared, limits, place, card, own)
+                stem = digest(shared, noise, place, card, own)
                 columns.append((name, entry, environment, stem, settled))
             for size in sizes:
                 for name, entry, environment, stem, settled in columns:
                     mark = digest(stem, size)
+                    if mark in cut_short:  # Limits matter only to the cells that ran into them.
+                        mark = digest(mark, study.limits)
                     cell = Cell(
                         workload, name, entry, size, device, environment, inputs_id, mark, settled
                     )

@@ -48,7 +48,8 @@ def placement(cells: Sequence[Cell], config: Config) -> dict[str, str | None]:
 
 def _memory_mb(cell: Cell) -> float:
     workload = cell.workload
-    samples = workload.data.samples or (4096 if workload.data.name == "synthetic" else 60000)
+    samples = workload.default_samples if workload.data.name == "synthetic" else 60000
+    samples = workload.data.samples or samples
     numbers = 12 * workload.parameters + 3 * samples * prod(workload.input)
     if cell.device == "cpu":
         numbers += 6 * workload.activations * cell.batch_size

@@ -16,17 +16,13 @@ from .config import BackendEntry, Config, Settings
 from .environments import Environment, environment
 from .workload import Workload
 
+_TURNS = "measure/process.py", "measure/turns.py", "analysis/noise.py"
+_JUDGES = "analysis/warmup.py", "analysis/parity.py", "analysis/kernels.py"
 SHARED_SOURCES = {
-    "inputs": ("data/*.py", "analysis/reference.py"),
-    "cell": (
-        "worker/*.py",
-        "measure/cell.py",
-        "measure/turns.py",
-        "analysis/warmup.py",
-        "analysis/parity.py",
-        "analysis/optimizers.py",
-    ),
-    "head_to_head": ("measure/head_to_head.py", "measure/turns.py", "analysis/noise.py"),
+    "inputs": ("data/*.py", "analysis/reference.py", "analysis/optimizers.py"),
+    "cell": ("worker/*.py", "measure/cell.py", *_TURNS, *_JUDGES),
+    "gpu": ("measure/telemetry.py",),
+    "head_to_head": ("measure/head_to_head.py",),
     "report": ("report/**/*.py", "report/templates/*", "analysis/*.py"),
 }
 
@@ -54,6 +50,12 @@ class Study(Record):
     sources: dict[str, str]
     """Hashes of the code that each kind of job, and each backend, depends on."""
     site: Site = Site()
+    cut_short: tuple[str, ...] = ()
+    """Fingerprints of cells that ran into a time or memory limit other than today's."""
+
+    @property
+    def limits(self) -> str:
+        return digest(self.config.timeout_seconds, self.config.memory_limit_mb)
 
 
 def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:

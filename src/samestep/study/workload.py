@@ -124,6 +124,11 @@ class Workload(Record):
                 total += 4 * prod(op["input"]) + 2 * op["num_heads"] * op["input"][0] ** 2
         return total
 
+    @property
+    def default_samples(self) -> int:
+        """How many synthetic samples to make: 4096, or fewer if they would exceed 256 MB."""
+        return min(max(2**26 // (prod(self.input) + prod(self.output)), 8), 4096)
+
     def has(self, kind: str) -> bool:
         return any(op["op"] == kind for op in walk(self.ops))
 

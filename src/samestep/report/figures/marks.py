@@ -52,8 +52,10 @@ def dots(
                 axes.plot(ends, [place, place], color=style.colour, lw=1.3)
             if row[column] is not None:
                 axes.plot(row[column], place, ms=4.5 if labelled else 3, **point(style, row))
-            if labelled or row[column] is None:
-                where = axes.get_yaxis_transform()
+            where = axes.get_yaxis_transform()
+            if row[column] is None and row["note"]:
+                axes.plot(1, place, ms=3, transform=where, clip_on=False, **point(style, row))
+            if labelled:
                 axes.text(1.02, place, label(row), transform=where, va="center", fontsize=6.5)
         ticks.append(top + (len(band) + 1) / 2)
         top += len(band) + 1

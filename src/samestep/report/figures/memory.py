@@ -18,7 +18,7 @@ def chart(results: Results) -> Chart:
     ]
     caption = "Peak resident memory of the process, with the framework's libraries and the data."
     if any(cell["device_memory_mb"] for cell in rows):
-        caption += " For a GPU it is what the framework allocated on the card."
+        caption += " For a GPU it is what the framework allocated on the card, autotuning included."
     return Chart(caption, as_dots(panels(results, rows, "solo_hardware")), _draw)
 
 

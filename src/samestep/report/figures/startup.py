@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..columns import Row
-from ..results import Results
+from ..results import Results, alike
 from ..rows import startup_s
 from .canvas import Chart, Styles, log_ticks, panels
 from .marks import point
@@ -31,9 +31,9 @@ def chart(results: Results) -> Chart:
         log_ticks(axes.yaxis)
 
     # Start-up and step time must come from one kind of machine to be added.
-    alike = [cell for cell in results.ok if cell["hardware"] == cell["solo_hardware"]]
+    whole = [cell for cell in results.ok if alike(cell["hardware"], cell["solo_hardware"])]
     largest = []
-    for panel in panels(results, alike):
+    for panel in panels(results, whole):
         size = max(row["batch_size"] for row in panel.rows)
         rows = [row for row in panel.rows if row["batch_size"] == size]
         largest.append(replace(panel, title=f"{panel.title}, batch {size}", rows=rows))

@@ -40,7 +40,7 @@
   } else if item.kind == "paragraph" {
     par[#if item.lead != "" [#strong(item.lead) ]#item.text]
   } else if item.kind == "code" {
-    block(fill: luma(245), inset: 8pt, width: 100%, raw(item.text.trim(), block: true))
+    block(breakable: item.text.len() > 1500, fill: luma(245), inset: 8pt, width: 100%, raw(item.text.trim(), block: true))
   } else if item.kind == "figure" {
     show figure.caption: set block(sticky: false)
     figure(image("figures/" + item.name + ".svg"), caption: item.caption)

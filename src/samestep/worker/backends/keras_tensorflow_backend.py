@@ -33,12 +33,15 @@ class KerasTensorflowTrainer(KerasTrainer):
         if by_hand != (self.task.feed == "loader"):
             with tf.device(tensorflow_framework.device_of(self.task)):
                 return super().feed(data)
-        if by_hand:
-            samples = tf.data.Dataset.from_tensor_slices(pair).shuffle(len(data["x"]))
-            return samples.batch(size, drop_remainder=True).repeat().prefetch(tf.data.AUTOTUNE)
-        # `fit` would wrap a generator in tf.data, and call back into Python for every batch.
-        stacked = tuple(array.reshape(-1, size, *array.shape[1:]) for array in pair)
-        return tf.data.Dataset.from_tensor_slices(stacked).repeat().prefetch(tf.data.AUTOTUNE)
+        with tf.device("/CPU:0"):  # Or the whole data set would be put on the GPU.
+            if by_hand:
+                samples = tf.data.Dataset.from_tensor_slices(pair).shuffle(len(data["x"]))
+                batches = samples.batch(size, drop_remainder=True)
+            else:
+                # `fit` would wrap a generator in tf.data, and call into Python for every batch.
+                stacked = tuple(array.reshape(-1, size, *array.shape[1:]) for array in pair)
+                batches = tf.data.Dataset.from_tensor_slices(stacked)
+            return batches.repeat().prefetch(tf.data.AUTOTUNE)
 
     def hand_step(self) -> Callable[[Any, Any], Any]:
         model, optimizer = self.model, self.optimizer

@@ -16,7 +16,8 @@ from ..protocol import Arrays, Json, Task, Tick, Unsupported, is_statistic
 from .keras_layers import LOSSES, Poisson, make_model, make_optimizer
 
 ENDLESS = 2**31 - 1
-PREDICT_STEPS = 1000  # `predict` keeps every output, so one call must end.
+# `predict` keeps every output, so one call must end after this many steps or numbers.
+PREDICT_STEPS, PREDICT_NUMBERS = 1000, 10**7
 
 
 def optimise(task: Task, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
@@ -99,12 +100,14 @@ class KerasTrainer(ABC):
     def _predict(self, source: Any, tick: Tick) -> None:
         self.model.make_predict_function()
         self._call_after("predict_function", tick, "stop_predicting")
+        numbers = self.task.batch_size * int(np.prod(self.task.ops[-1]["output"]))
+        steps = min(PREDICT_NUMBERS // numbers + 1, PREDICT_STEPS)
         self.model.stop_predicting = False
         while not self.model.stop_predicting:
             if self.task.feed == "loader":
                 self.model.predict(source["x"], self.task.batch_size, verbose=0)
             else:
-                self.model.predict(source, steps=PREDICT_STEPS, verbose=0)
+                self.model.predict(source, steps=steps, verbose=0)
 
     def _call_after(self, attribute: str, tick: Tick, stop: str) -> None:
         """Tick after Keras's step. A callback would make Keras wait for each step's loss."""
