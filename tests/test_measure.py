@@ -78,7 +78,7 @@ def test_threads_pin_the_worker(tmp_path):
 @pytest.mark.parametrize(
     ("behaviour", "limits", "status", "reason"),
     [
-        ({"fault": "hang"}, {"timeout_s": 4}, "timeout", "timeout_seconds"),
+        ({"fault": "hang"}, {"timeout_s": 8}, "timeout", "timeout_seconds"),
         ({"fault": "abort"}, {}, "error", "Aborted"),
         ({"fault": "raise"}, {}, "error", "ValueError: shapes differ"),
         ({"fault": "allocator"}, {}, "out_of_memory", "2 GiB"),

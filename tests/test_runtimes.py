@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 from dataclasses import replace
 
 import psutil
@@ -69,9 +70,10 @@ def measure(folder, runtime, numpy_only, limits=None, **behaviour):
     ), log.getvalue()
 
 
-def workers():
-    running = psutil.process_iter(["cmdline", "status"])
-    return [p for p in running if "samestep_worker" in (p.info["cmdline"] or ())]
+def workers(folder):
+    running = psutil.process_iter(["cmdline", "cwd"])
+    ours = (process.info for process in running if str(folder) in (process.info["cwd"] or ""))
+    return [info for info in ours if "samestep_worker" in (info["cmdline"] or ())]
 
 
 @pytest.mark.docker
@@ -90,12 +92,15 @@ def test_a_cell_has_no_network_and_none_of_our_variables(
 @pytest.mark.docker
 @pytest.mark.parametrize(
     ("fault", "limits", "status"),
-    [("hang", {"timeout_s": 5}, "timeout"), ("grow", {"memory_mb": 300}, "out_of_memory")],
+    [("hang", {"timeout_s": 8}, "timeout"), ("grow", {"memory_mb": 300}, "out_of_memory")],
 )
-def test_a_limit_stops_the_container(tmp_path, runtime, numpy_only, fault, limits, status):
+def test_a_limit_stops_the_container(
+    tmp_path, runtime, numpy_only, fault, limits, status, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     record, _ = measure(tmp_path, runtime, numpy_only, limits, fault=fault)
     assert record.status == status
-    assert wait_for(lambda: not workers(), 10)
+    assert wait_for(lambda: not workers(tmp_path), 10)
 
 
 @pytest.mark.docker

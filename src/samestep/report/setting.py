@@ -89,7 +89,7 @@ def method(results: Results) -> list[Block]:
             "Cells.",
         ),
         Paragraph(
-            "Every backend started from the same weights and saw the same batches. With dropout "
+            "Every backend started from the same weights and saw the same data. With dropout "
             "and TF32 off, each cell's outputs, loss, gradients and normalisation statistics were "
             "compared with a float64 reference that uses no framework, and its optimizer with that "
             f"library's formula. The tolerance for the relative error is {listing(tolerances)}.",
