@@ -53,7 +53,7 @@ def compare(
     seconds = time.monotonic() - started
     if keep:
         record.save(keep / f"{name}-{record.started_at:.0f}.json")
-    found = rounds.ratio(record.rounds, name, baseline)
+    found = rounds.ratio(record.rounds, name, baseline, settings.precision)
     assert found, record.failures
     estimate = found.estimate
     verdict = "noisy" if found.noisy else statistics.verdict(estimate, settings.margin)

@@ -46,7 +46,7 @@ def itself(folder: Path, tries: int | None, keep: Path | None) -> None:
 def planted(folder: Path, tries: int | None, keep: Path | None) -> None:
     pair = contenders(WORKLOAD, TWINS, folder)
     pair["b"] = with_worker(pair["b"], folder / "slowed", HERE / "slowed_worker.py")
-    found = [compare(pair, HeadToHead(budget_seconds=100), keep) for _ in range(tries or 10)]
+    found = [compare(pair, HeadToHead(budget_seconds=175), keep) for _ in range(tries or 10)]
     print(f"found: {sum(one['verdict'] == 'slower' for one in found)} of {len(found)}")
     print(f"median ratio: {median(one['ratio'] for one in found):.3f}")
     print(f"longest comparison: {max(one['seconds'] for one in found):.0f} s")

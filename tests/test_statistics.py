@@ -37,12 +37,12 @@ def simulate(draw, rng, affordable):
     config, logs = HeadToHead(budget_seconds=affordable + 0.5), []
     while True:
         logs.append(TRUTH + draw(rng))
-        found = estimate(logs)
+        found = estimate(logs, config.precision)
         if why_stop([rounds.Ratio(found, False)], len(logs), len(logs), config):
             return found
 
 
-@pytest.mark.parametrize("affordable", [3, 4, 5, 7, 20])
+@pytest.mark.parametrize("affordable", [3, 4, 5, 6, 8, 20])
 @pytest.mark.parametrize("kind", NOISES)
 def test_intervals_cover_at_their_rate_under_the_stopping_rule(kind, affordable):
     rng = np.random.default_rng(affordable)

@@ -55,10 +55,12 @@ def usable(rounds: Sequence[Round], *names: str) -> tuple[list[Round], bool]:
     return shared, True
 
 
-def ratio(rounds: Sequence[Round], name: str, baseline: str) -> Ratio | None:
+def ratio(
+    rounds: Sequence[Round], name: str, baseline: str, precision: float = 0.0
+) -> Ratio | None:
     used, noisy = usable(rounds, name, baseline)
     logs = [log(step_ms(one.turns[name]) / step_ms(one.turns[baseline])) for one in used]
-    return Ratio(estimate(logs), noisy) if logs else None
+    return Ratio(estimate(logs, precision), noisy) if logs else None
 
 
 def typical_step_ms(rounds: Sequence[Round], name: str) -> float | None:

@@ -10,9 +10,11 @@ from statistics import fmean, median, variance
 CONFIDENCE = 0.95
 MIN_ROUNDS = 3
 MIN_ROUNDS_TO_STOP = 6
-WIDER_QUANTILE = 0.985
-"""Used in place of 0.975 where stopping at a narrow interval is possible, since that rule favours
-intervals that are narrow by luck. tests/test_statistics.py simulates the coverage."""
+TRIMMED_QUANTILE = 0.98
+"""Used in place of 0.975 once values are trimmed, where the t interval is only approximate."""
+WIDER_QUANTILE = 0.99
+"""Used instead for an interval that is narrow enough to end the rounds, since that rule
+favours those that are narrow by luck. tests/test_statistics.py simulates the coverage."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Estimate:
     low: float
     high: float
     rounds: int
+    precise: bool = False
+    """Narrow enough for the rounds to stop."""
 
 
 def _trimmed(count: int) -> int:
@@ -34,7 +38,7 @@ def centre(values: Sequence[float]) -> float:
     return fmean(sorted(values)[cut:-cut])
 
 
-def estimate(log_ratios: Sequence[float]) -> Estimate:
+def estimate(log_ratios: Sequence[float], precision: float = 0.0) -> Estimate:
     """The trimmed mean with its Tukey-McLaughlin interval: a t interval on winsorised values."""
     from scipy.special import stdtrit  # Slow to import, and a cell needs no interval.
 
@@ -45,15 +49,11 @@ def estimate(log_ratios: Sequence[float]) -> Estimate:
     kept = ordered[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     error = sqrt((count - 1) * variance(winsorised) / (len(kept) * (len(kept) - 1)))
-    quantile = WIDER_QUANTILE if count >= MIN_ROUNDS_TO_STOP else (1 + CONFIDENCE) / 2
-    reach, mean = float(stdtrit(len(kept) - 1, quantile)) * error, fmean(kept)
-    return Estimate(exp(middle), exp(mean - reach), exp(mean + reach), count)
-
-
-def is_precise(found: Estimate, precision: float) -> bool:
-    if found.rounds < MIN_ROUNDS_TO_STOP:
-        return False
-    return found.high / found.low <= exp(2 * log1p(precision))
+    quantile = TRIMMED_QUANTILE if cut else (1 + CONFIDENCE) / 2
+    usual, wider = stdtrit(len(kept) - 1, [quantile, WIDER_QUANTILE]) * error
+    precise = count >= MIN_ROUNDS_TO_STOP and bool(wider <= log1p(precision))
+    reach, mean = wider if precise else usual, fmean(kept)
+    return Estimate(exp(middle), exp(mean - reach), exp(mean + reach), count, precise)
 
 
 def verdict(found: Estimate, margin: float) -> str:

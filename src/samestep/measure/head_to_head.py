@@ -13,7 +13,7 @@ from typing import IO
 
 import psutil
 
-from ..analysis import rounds, statistics
+from ..analysis import rounds
 from ..records import CellRecord, Hardware, HeadToHeadRecord, Round, Turn
 from ..study.config import HeadToHead
 from ..worker.machine import affinity, node
@@ -74,7 +74,9 @@ def head_to_head(
             count += 1
             on_round(count)
             rivals = [name for group in match.groups(baseline, True) for name in group[1:]]
-            found = [rounds.ratio(match.rounds, name, baseline) for name in rivals]
+            found = [
+                rounds.ratio(match.rounds, name, baseline, settings.precision) for name in rivals
+            ]
             stopped_by = why_stop(found, count, time.time() - started, settings)
     return HeadToHeadRecord(
         node=node(),
@@ -96,9 +98,7 @@ def why_stop(
         return "failures"
     if count < settings.min_rounds:
         return ""
-    if all(
-        r and not r.noisy and statistics.is_precise(r.estimate, settings.precision) for r in ratios
-    ):
+    if all(r and not r.noisy and r.estimate.precise for r in ratios):
         return "precision"
     if count >= settings.max_rounds:
         return "max_rounds"
@@ -159,10 +159,7 @@ class _Match:
                     settings.round_seconds / sweeps * (1 + self.random.uniform(-1, 1) * JITTER)
                 )
                 steps = steps_for(seconds, self.step_ms[name])
-                lead = (
-                    max(1, steps // 8) if self.step_ms[name] < 1000 * settings.turn_seconds else 0
-                )
-                turns[name] += referee.take(workers[name], steps, lead)
+                turns[name] += referee.take(workers[name], steps, lead=steps // 8)
 
             for _ in range(sweeps):
                 self._each(self.random.sample(list(workers), len(workers)), workers, take)

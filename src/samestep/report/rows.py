@@ -9,6 +9,7 @@ import numpy as np
 
 from ..analysis import rounds, statistics
 from ..records import CellRecord, HeadToHeadRecord, Turn
+from ..study.config import HeadToHead
 from ..study.plan import Cell, Comparison
 from .columns import Row
 from .numbers import measured
@@ -76,7 +77,7 @@ def cell_row(cell: Cell, record: CellRecord) -> Row:
 
 
 def compare(
-    comparison: Comparison, record: HeadToHeadRecord, cells: Mapping[str, Row], margin: float
+    comparison: Comparison, record: HeadToHeadRecord, cells: Mapping[str, Row], settings: HeadToHead
 ) -> tuple[list[Row], dict[str, Row]]:
     """The comparison's rows, and by entrant the step times that agree with their ratios."""
     baseline = comparison.baseline
@@ -84,7 +85,7 @@ def compare(
     anchor_ms = rounds.typical_step_ms(record.rounds, baseline)
     rows, timings = [], {}
     for name, cell in comparison.cells.items():
-        found = rounds.ratio(record.rounds, name, baseline)
+        found = rounds.ratio(record.rounds, name, baseline, settings.precision)
         if found and anchor_ms:
             timings[name] = {
                 "step_ms": anchor_ms * found.estimate.ratio,
@@ -106,7 +107,7 @@ def compare(
             "hardware": hardware,
         }
         failure = record.failures.get(name) or record.failures.get(baseline)
-        rows.append(row | _verdict(found, cells[name], cells[baseline], failure, margin))
+        rows.append(row | _verdict(found, cells[name], cells[baseline], failure, settings.margin))
         rows[-1]["break_even_steps"] = _break_even(rows[-1], cells[name], cells[baseline])
     return rows, timings
 

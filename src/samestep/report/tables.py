@@ -77,8 +77,8 @@ def write_tables(plan: Plan, folder: Path) -> None:
         ):
             match = HeadToHeadRecord.load(comparison.path)
             members = {name: cells[cell.id] for name, cell in comparison.cells.items()}
-            margin = plan.study.config.head_to_head.margin
-            found, timings = rows.compare(comparison, match, members, margin)
+            settings = plan.study.config.head_to_head
+            found, timings = rows.compare(comparison, match, members, settings)
             compared[comparison.across] += found
             if comparison.across == "backends" or len(plan.study.backends) == 1:
                 for name, timing in timings.items():

@@ -140,13 +140,13 @@ class HeadToHead(Schema):
     """Stop adding rounds once every interval is within this fraction of its ratio."""
     margin: Positive = 0.05
     """The verdict is `same` if the whole interval is within this fraction of 1."""
-    budget_seconds: Positive = 55
+    budget_seconds: Positive = 57
     """Start no round that would end later than this, once `min_rounds` are done."""
     min_rounds: Annotated[int, Field(ge=0)] = 3
     """Rounds to run whatever the budget. A verdict needs 3. With 0, no ratios are measured."""
     max_rounds: Count = 40
     """The most rounds to run."""
-    round_seconds: Positive = 1.0
+    round_seconds: Positive = 0.6
     """Timed seconds for each worker in a round."""
     turn_seconds: Positive = 0.08
     """The length of a turn, unless a step is longer."""
