@@ -14,6 +14,14 @@ from pathlib import Path
 from samestep.paths import SHIPPED
 from samestep.study.workload import BUILT_IN
 
+TRIVIAL = """
+rule all:
+    input: expand("o/{i}.json", i=range(%d))
+rule one:
+    output: "o/{i}.json"
+    shell: "touch {output}"
+"""
+
 
 def timed(label: str, folder: Path, flags: list[str]) -> None:
     argv = [sys.executable, "-m", "snakemake", "--cores", "all", "--directory", str(folder), *flags]
@@ -43,6 +51,9 @@ if __name__ == "__main__":
             (folder / "large.yaml").write_text(json.dumps(study))
             flags = ["--dry-run", "--configfile", str(folder / "large.yaml"), *flags]
             timed(f"dry run of {len(BUILT_IN) * 105 * 6} cells", folder, flags)
+            jobs = len(BUILT_IN) * 105 * (6 + 1)
+            (folder / "Snakefile").write_text(TRIVIAL % jobs)
+            timed(f"and of {jobs} trivial jobs", folder, ["--dry-run", "-s", f"{folder}/Snakefile"])
         else:
             if arguments.part == "quick":
                 flags = ["--configfile", str(SHIPPED / "examples/quick.yaml"), *flags]
