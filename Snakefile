@@ -19,6 +19,7 @@ rule all:
 
 include: "workflow/rules/prepare.smk"
 include: "workflow/rules/measure.smk"
+include: "workflow/rules/explain.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -11,3 +11,4 @@ batch_sizes: [16, 64]
 devices: [cpu] # add gpu; an absent device gives `skipped` rows
 runtime: auto # auto | docker | podman | apptainer | venv
 base_image: python:3.12-slim-bookworm
+explain: 1 # how many of the largest gaps to explain: 0, a number, or all

@@ -3,3 +3,4 @@ title: A quick look at torch and JAX
 workloads: [mlp]
 backends: [torch, jax]
 batch_sizes: [64]
+explain: 0

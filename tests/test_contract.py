@@ -9,6 +9,7 @@ from support.trials import Trial, run_trials
 
 from samestep.study.backends import BACKENDS, why_unsupported
 from samestep.study.layers import LAYERS
+from samestep.study.study import resolve
 from samestep.study.workload import LOSSES, OPTIMIZERS
 
 MODELS = {path.stem: str(path) for path in sorted(Path(__file__).with_name("models").iterdir())}
@@ -23,13 +24,24 @@ SETTINGS = {
     "infer-hand": {"task": "infer", "loop": "hand"},
     "bfloat16": {"precision": "bfloat16"},
     "float64": {"precision": "float64"},
+    "several": {"steps_per_execution": 3},
+    "batched": {"feed": "loader", "loading": "batched", "workers": 1},
+    "indexed": {"feed": "loader", "loading": "resident", "prefetch": True},
+    "retained": {"retain_graph": True},
 }
+ON_MODELS = {
+    "bucket": ({"padding": "bucket"}, ["ragged"], BACKENDS),
+    "fused": ({"rnn": "fused"}, ["signals", "tokens", "one_way"], ["torch", "keras-torch"]),
+    "stepwise": ({"rnn": "stepwise"}, ["signals"], ["torch", "keras-torch"]),
+    "channels": ({"layout": "channels_last"}, ["images", "residual"], ["torch"]),
+    "kernel": ({"fused_optimizer": True}, list(MODELS), ["torch"]),
+}
+ONE_WAY = {"workload": "ragged_lstm", "max_length": 12, "median_length": 4, "units": 4}
 
 
 def supported(name, settings):
-    backend = BACKENDS[name]
-    whole = {"compile": backend.compile, "loop": backend.loop, "feed": "host"} | settings
-    return not why_unsupported(name, "cpu", whole["compile"], whole["loop"], whole["feed"])
+    study = resolve({"workloads": "mlp", "backends": {"backend": name, **settings}})
+    return not why_unsupported(study.backends[name].model_dump(), "cpu")
 
 
 TRIALS = {f"{m}-{b}": Trial(model, b) for m, model in MODELS.items() for b in BACKENDS} | {
@@ -37,6 +49,12 @@ TRIALS = {f"{m}-{b}": Trial(model, b) for m, model in MODELS.items() for b in BA
     for name, settings in SETTINGS.items()
     for backend in BACKENDS
     if supported(backend, settings)
+}
+TRIALS |= {
+    f"{name}-{model}-{backend}": Trial(MODELS.get(model, ONE_WAY), backend, settings)
+    for name, (settings, models, backends) in ON_MODELS.items()
+    for model in models
+    for backend in backends
 }
 
 

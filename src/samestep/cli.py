@@ -64,13 +64,15 @@ def run(context: typer.Context) -> None:
 @app.command()
 def retry(directory: Directory = Path()) -> None:
     """Forget failed measurements, so that the next run takes them again."""
-    from .records import CellRecord, HeadToHeadRecord
+    from .records import CellRecord, ExplanationRecord, HeadToHeadRecord, TrainingRecord
 
     raw = directory / RAW
     if not raw.is_dir():
         raise UserError(f"{raw} doesn't exist. Name the study's folder with --directory.")
     failed = [p for p in raw.glob("cells/[!.]*.json") if CellRecord.load(p).failed]
     failed += [p for p in raw.glob("head_to_head/[!.]*.json") if HeadToHeadRecord.load(p).failures]
+    failed += [p for p in raw.glob("explanations/[!.]*.json") if ExplanationRecord.load(p).failure]
+    failed += [p for p in raw.glob("training/[!.]*.json") if TrainingRecord.load(p).failure]
     for path in [*failed, *(raw.glob("current/*") if failed else ())]:
         path.unlink()
     print(f"{len(failed)} to take again. Run the study as before." if failed else "Nothing failed.")

@@ -21,10 +21,11 @@ from .files import write_text
 from .measure import progress, telemetry
 from .measure.process import Entrant
 from .paths import CUT_SHORT, PLAN_VARIABLE, RESULTS
-from .records import CellRecord, HeadToHeadRecord
+from .records import CellRecord, Choice, ExplanationRecord, HeadToHeadRecord, TrainingRecord
 from .runtime.base import Launch, Runtime, announce
 from .runtime.choose import runtime_for
-from .study.plan import Cell, Plan
+from .study.cell import Cell
+from .study.plan import Plan
 from .study.study import Study
 from .worker.machine import node
 
@@ -76,7 +77,7 @@ class Job:
         from .measure.cell import measure_cell
 
         cell, config, started = (
-            self.plan.cells[self.output.stem],
+            self.plan.all_cells[self.output.stem],
             self.plan.study.config,
             time.time(),
         )
@@ -103,7 +104,7 @@ class Job:
     def head_to_head(self) -> None:
         from .measure.head_to_head import Contender, head_to_head
 
-        comparison, started = self.plan.comparisons[self.output.stem], time.time()
+        comparison, started = self.plan.all_comparisons[self.output.stem], time.time()
         settings = self.plan.study.config.head_to_head
         records = {name: CellRecord.load(cell.path) for name, cell in comparison.cells.items()}
         fit = {
@@ -120,13 +121,62 @@ class Job:
                 name: Contender.after(self.entrant(cell, card), records[name])
                 for name, cell in fit.items()
             }
-            granted = float(os.environ.get("SLURM_MEM_PER_NODE") or 0)
             record = head_to_head(
-                contenders, comparison.baseline, settings, card, self.log, granted
+                contenders, comparison.baseline, settings, card, self.log, _granted_mb()
             )
         record.save(self.output)
         text = f"{comparison.label}: {len(record.rounds)} rounds"
         progress.finished("head_to_head", time.time() - started, text, settings)
+
+    def choice(self) -> None:
+        from .analysis.gaps import choose
+        from .report.tables import pairs
+
+        Choice(rivals=choose(pairs(self.plan), self.plan.study.config.explain)).save(self.output)
+        progress.expect(explanation=sum(not gap.path.exists() for gap in self.plan.gaps.values()))
+
+    def explanation(self) -> None:
+        from .measure.explain import Laboratory
+
+        gap, config, started = self.plan.gaps[self.output.stem], self.plan.study.config, time.time()
+        cells = gap.cell, *gap.rivals
+        try:
+            card = self.card(*cells)
+        except telemetry.NoGpu as error:
+            record = ExplanationRecord(failure=str(error))
+        else:
+            record = Laboratory(
+                gap,
+                {cell.id: CellRecord.load(cell.path) for cell in cells},
+                config,
+                lambda cell: self.entrant(cell, card),
+                self.plan.target(gap.cell),
+                card,
+                self.log,
+                _granted_mb(),
+                lambda text: print(f"  {gap.cell.label}: {text}", file=sys.stderr, flush=True),
+            ).explain()
+        record.save(self.output)
+        text = f"{gap.cell.label}: tried {len(record.changes)} changes"
+        progress.finished("explanation", time.time() - started, text, config.head_to_head)
+
+    def training(self) -> None:
+        from .analysis.rounds import step_ms
+        from .measure.training import train
+
+        cell, config = self.plan.trainings[self.output.stem].cell, self.plan.study.config
+        timed, started = CellRecord.load(cell.path), time.time()
+        record = TrainingRecord(failure=f"the cell did not run ({timed.status})")
+        try:
+            if timed.status == "ok":
+                entrant, target = self.entrant(cell, self.card(cell)), self.plan.target(cell)
+                pace = step_ms(timed.steady)
+                record = train(entrant, cell.workload, pace, config.quality, target, self.log)
+        except telemetry.NoGpu as error:
+            record = TrainingRecord(failure=str(error))
+        record.save(self.output)
+        text = f"{cell.label}: {record.failure or f'trained from {len(record.curves)} seeds'}"
+        progress.finished("training", time.time() - started, text, config.head_to_head)
 
     def tables(self) -> None:
         from .report.tables import write_tables
@@ -140,6 +190,10 @@ class Job:
         from .report.render import write_report
 
         write_report(RESULTS)
+
+
+def _granted_mb() -> float:
+    return float(os.environ.get("SLURM_MEM_PER_NODE") or 0)
 
 
 def main(kind: str, output: str, log: str, attempts_left: str = "0") -> None:

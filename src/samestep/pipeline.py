@@ -18,8 +18,9 @@ from .runtime import venv
 from .runtime.base import announce
 from .runtime.choose import choose
 from .study import requests
+from .study.cell import Cell
 from .study.config import Config
-from .study.plan import Cell, Plan
+from .study.plan import Plan
 from .study.reading import blaming, read_config
 from .study.study import Site, Study, resolve
 from .worker.machine import hardware
@@ -41,8 +42,6 @@ def configure(files: list[Path], overrides: Mapping[str, Any], cluster: bool = F
     plan = Plan(study.model_copy(update=found))
     _check_data_files(plan)
     announce(f"runtime {runtime} ({why})")
-    if config.explain != "0":
-        announce("`explain` has no effect: this version measures gaps, and does not explain them")
     return plan
 
 
@@ -97,14 +96,29 @@ class Pipeline:
         return str(RAW / "current" / self.plan.id)
 
     @cached_property
-    def records(self) -> list[str]:
-        cells = [str(cell.path) for cell in self.plan.runnable]
-        return cells + [str(comparison.path) for comparison in self.plan.comparisons.values()]
+    def compared(self) -> list[str]:
+        return [str(comparison.path) for comparison in self.plan.comparisons.values()]
+
+    def records(self, choose_gaps: Any) -> list[str]:
+        """All that the tables are made of. The checkpoint `choose_gaps` adds the explanations."""
+        plan = self.plan
+        paths = [cell.path for cell in plan.runnable]
+        paths += [one.path for one in plan.all_comparisons.values()]
+        paths += [one.path for one in plan.trainings.values()]
+        if plan.choice_path:
+            choose_gaps.get(id=plan.choice_path.stem)
+            paths += [plan.choice_path, *(gap.path for gap in plan.gaps.values())]
+        return [str(path) for path in paths]
+
+    def _job(self, job: str) -> requests.Job:
+        plan = self.plan
+        for known in (plan.all_cells, plan.all_comparisons, plan.trainings):
+            if job in known:
+                return known[job]
+        return plan.gaps[job]
 
     def _cells(self, job: str) -> list[Cell]:
-        if job in self.plan.cells:
-            return [self.plan.cells[job]]
-        return list(self.plan.comparisons[job].cells.values())
+        return requests.cells_of(self._job(job))
 
     def cells_of(self, job: str) -> list[str]:
         return [str(cell.path) for cell in self._cells(job)]
@@ -112,8 +126,8 @@ class Pipeline:
     def needs(self, job: str) -> list[str]:
         cells = self._cells(job)
         built = sorted({self.plan.environment_id(cell.environment) for cell in cells})
-        inputs = f"{RAW}/inputs/{cells[0].inputs_id}/inputs.json"
-        return [*(f"{RAW}/environments/{name}.json" for name in built), inputs]
+        inputs = sorted({f"{RAW}/inputs/{cell.inputs_id}/inputs.json" for cell in cells})
+        return [*(f"{RAW}/environments/{name}.json" for name in built), *inputs]
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -122,7 +136,7 @@ class Pipeline:
         config = self.plan.study.config
 
         def growing(request: Callable[..., int]) -> Callable[..., int]:
-            return lambda wildcards, attempt: request(self._cells(wildcards.id), config, attempt)
+            return lambda wildcards, attempt: request(self._job(wildcards.id), config, attempt)
 
         def placed(key: str) -> Callable[..., str | None]:
             return lambda wildcards: requests.placement(self._cells(wildcards.id), config)[key]

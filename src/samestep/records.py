@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -34,6 +34,8 @@ class Inputs(Record):
     source: str
     samples: int
     checksums: dict[str, str]
+    filled: float = 1.0
+    """The share of time steps that are no padding."""
 
 
 class Hardware(Record):
@@ -112,6 +114,32 @@ class Description(Record):
     diverged: bool
 
 
+class Operator(Record):
+    name: str
+    calls_per_step: float
+    share: float
+
+
+class Profile(Record):
+    """Where a step's time goes, seen after the timed turns. None where it can't be told."""
+
+    input_share: float | None = None
+    forward_share: float | None = None
+    backward_share: float | None = None
+    optimizer_share: float | None = None
+    gc_share: float | None = None
+    host_syncs_per_step: float | None = None
+    recompiles: int | None = None
+    drift: float | None = None
+    growth_kb_per_step: float | None = None
+    operators_per_step: float | None = None
+    operator_share: float | None = None
+    operators: tuple[Operator, ...] = ()
+    rows_per_step: int | None = None
+    matmul_gflops: float | None = None
+    native_bfloat16: bool = False
+
+
 class CellRecord(Record):
     format_version: int = FORMAT_VERSION
     status: Status
@@ -132,6 +160,7 @@ class CellRecord(Record):
     parity: Parity = Parity(verdict="unchecked", detail="the cell did not run")
     rnn_kernel: str = ""
     telemetry: Telemetry | None = None
+    profile: Profile | None = None
 
     @property
     def failed(self) -> bool:
@@ -155,3 +184,49 @@ class HeadToHeadRecord(Record):
     in_pairs: bool = False
     failures: dict[str, str] = {}
     stopped_by: str = ""
+
+
+class Choice(Record):
+    rivals: dict[str, tuple[str, ...]]
+    """By the id of each cell to explain, those of the faster cells. Largest gaps come first."""
+
+
+class Point(Record):
+    """Scores on held-out data after so many steps."""
+
+    steps: int
+    loss: float
+    accuracy: float | None = None
+
+
+class TrainingRecord(Record):
+    format_version: int = FORMAT_VERSION
+    curves: tuple[tuple[Point, ...], ...] = ()
+    """One for each seed."""
+    failure: str = ""
+
+
+class Change(Record):
+    """What an experiment does to a cell, and how a user would write it."""
+
+    cause: str
+    text: str
+    code: str
+    settings: dict[str, Any] = {}
+    batch_factor: int = 1
+    changes_results: bool = False
+
+
+class ExplanationRecord(Record):
+    """Entrants are named `unchanged`, `combined`, by their change's text, or by a rival's id."""
+
+    format_version: int = FORMAT_VERSION
+    changes: tuple[Change, ...] = ()
+    screening: HeadToHeadRecord = HeadToHeadRecord()
+    confirmation: HeadToHeadRecord = HeadToHeadRecord()
+    together: HeadToHeadRecord = HeadToHeadRecord()
+    combined: tuple[str, ...] = ()
+    examined: dict[str, CellRecord] = {}
+    """The parity and the profile of the entrants that got past the screening."""
+    trainings: dict[str, TrainingRecord] = {}
+    failure: str = ""

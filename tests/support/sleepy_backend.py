@@ -75,6 +75,9 @@ class Trainer:
     def loss(self):
         return 1.0
 
+    def meter(self, source, meter):
+        raise NotImplementedError("it has no parts")
+
     def predict(self, batch):
         raise NotImplementedError("it only sleeps")
 

@@ -1,11 +1,17 @@
 rule write_tables:
     input:
-        pipeline.records,
+        lambda wildcards: pipeline.records(checkpoints.choose_gaps),
     output:
         stamp=pipeline.stamp,
         cells=report("results/cells.csv", category="Tables"),
         comparisons=report("results/comparisons.csv", category="Tables"),
         devices=report("results/devices.csv", category="Tables"),
+        causes=report("results/causes.csv", category="Tables"),
+        gaps=report("results/gaps.csv", category="Tables"),
+        operators=report("results/operators.csv", category="Tables"),
+        quality=report("results/quality.csv", category="Tables"),
+        claims=report("results/claims.csv", category="Tables"),
+        curves="results/curves.csv",
         samples="results/samples.csv",
         manifest=report("results/manifest.json", category="Tables"),
     log:
@@ -19,9 +25,10 @@ rule write_tables:
 
 rule write_report:
     input:
-        cells="results/cells.csv",
-        comparisons="results/comparisons.csv",
-        devices="results/devices.csv",
+        tables=expand(
+            "results/{name}.csv",
+            name="cells comparisons devices causes gaps operators quality claims curves".split(),
+        ),
         manifest="results/manifest.json",
     output:
         html=report("results/report.html", category="Paper"),

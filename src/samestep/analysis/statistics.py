@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import exp, inf, log1p, sqrt
+from dataclasses import dataclass, replace
+from math import exp, hypot, inf, log, log1p, sqrt
 from statistics import fmean, median, variance
 
 CONFIDENCE = 0.95
@@ -25,6 +25,22 @@ class Estimate:
     rounds: int
     precise: bool = False
     """Narrow enough for the rounds to stop."""
+
+    def times(self, factor: float) -> Estimate:
+        ratio, low, high = (factor * value for value in (self.ratio, self.low, self.high))
+        return replace(self, ratio=ratio, low=low, high=high)
+
+    def inverse(self) -> Estimate:
+        high = 1 / self.low if self.low else inf
+        return replace(self, ratio=1 / self.ratio, low=1 / self.high, high=high)
+
+
+def product(one: Estimate, other: Estimate) -> Estimate:
+    """Of two independent estimates. Their reaches on the log scale add in squares."""
+    ratio = one.ratio * other.ratio
+    down = hypot(*(log(part.ratio / part.low) if part.low else inf for part in (one, other)))
+    up = hypot(*(log(part.high / part.ratio) for part in (one, other)))
+    return Estimate(ratio, ratio * exp(-down), ratio * exp(up), min(one.rounds, other.rounds))
 
 
 def _trimmed(count: int) -> int:

@@ -39,6 +39,7 @@ def prepare(workload: Workload, seed: int, folder: Path) -> None:
     Inputs(
         source=workload.data.name or ", ".join(path.name for path in files),
         samples=len(data["x"]),
+        filled=float(data["lengths"].mean()) / workload.input[0] if workload.lengths else 1.0,
         checksums={path.name: file_hash(path) for path in files},
     ).save(folder / "inputs.json")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..analysis import kernels, parity, reference, rounds
 from ..analysis.warmup import MIN_TURNS, steady_start
-from ..records import CellRecord, Description, Hardware, Parity, Turn
+from ..records import CellRecord, Description, Hardware, Parity, Profile, Turn
 from ..study.config import Config
 from ..study.workload import Workload
 from ..worker import batches, machine
@@ -23,6 +23,7 @@ TURNS_PER_CELL = 6
 MOST_TAIL_STEPS = 200
 TELEMETRY_S = 3.0
 PATIENCE_S = 2.0
+TRACED_S, MOST_TRACED = 0.1, 20
 REFERENCE_LIMIT = 10**8
 """The most activations for which the reference repeats the first timed batch."""
 
@@ -48,13 +49,8 @@ def measure_cell(
             first = Turn(**worker.receive())
             found |= built | {"hardware": hardware, "first_step": first}
             found |= _time(worker, config, card)
-            described = found["worker"] = Description(**worker.ask("finish"))
-            if described.device != entrant.task.device:
-                problem = f"it ran on the {described.device}, not on the {entrant.task.device}"
-                raise WorkerFailed("error", problem)
-            if workload.has("recurrent"):
-                found["rnn_kernel"] = _kernel(worker)
-            found["parity"] = _check(worker, workload, described, first)
+            step_ms = rounds.step_ms(found["steady"])
+            found |= examine(worker, workload, first, step_ms, config.cell_seconds)
     except WorkerFailed as failure:
         found |= {"status": failure.status, "reason": failure.reason}
     except GpuLost as lost:
@@ -86,12 +82,26 @@ def _time(worker: Worker, config: Config, card: Card | None) -> dict[str, Any]:
     return found
 
 
-def _kernel(worker: Worker) -> str:
+def examine(
+    worker: Worker, workload: Workload, first: Turn, step_ms: float, seconds: float
+) -> dict[str, Any]:
+    """End a worker's turns, and find the fields of its record that need no timing."""
+    described, device = Description(**worker.ask("finish")), worker.entrant.task.device
+    if described.device != device:
+        raise WorkerFailed("error", f"it ran on the {described.device}, not on the {device}")
     worker.restart_timeout()
+    traced = min(steps_for(TRACED_S, step_ms), MOST_TRACED)
     try:
-        return kernels.recurrent_kernel(worker.ask("profile")["operators"])
+        seen = worker.ask("diagnose", steps=steps_for(seconds, step_ms), traced=traced)
     except WorkerFailed:
-        return "unknown"
+        seen = {}
+    kernel = kernels.recurrent_kernel(seen.get("names", ()))
+    return {
+        "worker": described,
+        "profile": Profile(**seen) if seen else None,
+        "rnn_kernel": kernel if workload.has("recurrent") else "",
+        "parity": _check(worker, workload, described, first),
+    }
 
 
 def _check(worker: Worker, workload: Workload, described: Description, first: Turn) -> Parity:
@@ -117,7 +127,8 @@ def judge(
     )
     losses = None
     affordable = workload.activations * task.batch_size <= REFERENCE_LIMIT
-    if first_loss is not None and task.feed != "loader" and affordable:  # Loaders shuffle.
+    in_order = task.feed != "loader" and not task.bucketed and task.steps_per_execution == 1
+    if first_loss is not None and in_order and affordable:
         losses = first_loss, reference.loss(workload, weights, _first_batch(task))
     evidence = parity.Evidence(_read(probed), expected, check, weights, described, losses)
     return parity.judge(workload, task, evidence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ..records import CellRecord, Hardware, HeadToHeadRecord, Round, Turn
 from ..study.config import HeadToHead
 from ..worker.machine import affinity, node
 from .process import Entrant, Worker, WorkerFailed
+from .siblings import Sibling, family
 from .telemetry import Card, GpuLost
 from .turns import Referee, steps_for
 
@@ -25,6 +27,9 @@ MIN_SWEEPS = 3
 JITTER = 0.25
 """Turns vary in length, so that a cost which recurs every n steps can't hide in the lead-in."""
 HEADROOM = 1.2
+CALIBRATION_S = 0.1
+Inspector = Callable[[str, Worker, Turn, float], None]
+"""Gets each worker after its first round, with its name, its first step and its step time."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Contender:
     warmup_steps: int
     memory_mb: float
     device_memory_mb: float = 0.0
+    guessed: bool = False
+    """The figures are another cell's, so the step time has to be found first."""
 
     @classmethod
     def after(cls, entrant: Entrant, cell: CellRecord) -> Contender:
@@ -58,6 +65,7 @@ def head_to_head(
     log: IO[str] | None = None,
     memory_mb: float | None = None,
     on_round: Callable[[int], None] = lambda done: None,
+    inspect: Inspector | None = None,
 ) -> HeadToHeadRecord:
     """`memory_mb` is what all the workers together may take, if that is less than is free."""
     if baseline not in contenders or len(contenders) < 2:
@@ -66,7 +74,7 @@ def head_to_head(
         contender.entrant.runtime.ensure(contender.entrant.environment)
     started, in_pairs = time.time(), not _fit_together(contenders, card, memory_mb)
     with tempfile.TemporaryDirectory(prefix="samestep-") as folder:
-        match = _Match(contenders, settings, card, log, Path(folder))
+        match = _Match(contenders, settings, card, log, Path(folder), inspect)
         count, stopped_by = 0, ""
         while not stopped_by:
             for group in match.groups(baseline, in_pairs):
@@ -126,7 +134,10 @@ class _Match:
         card: Card | None,
         log: IO[str] | None,
         folder: Path,
+        inspect: Inspector | None,
     ) -> None:
+        self.inspect, self.first_steps = inspect, dict[str, Turn]()
+        self.played: set[str] = set()
         self.contenders, self.settings, self.card, self.log = contenders, settings, card, log
         self.compiled = {name: folder / str(index) for index, name in enumerate(contenders)}
         self.step_ms = {name: contender.step_ms for name, contender in contenders.items()}
@@ -161,8 +172,15 @@ class _Match:
                 steps = steps_for(seconds, self.step_ms[name])
                 turns[name] += referee.take(workers[name], steps, lead=steps // 8)
 
+            def look_at(name: str) -> None:
+                if self.inspect:
+                    step_ms = rounds.step_ms(turns[name])
+                    self.inspect(name, workers[name], self.first_steps[name], step_ms)
+
             for _ in range(sweeps):
                 self._each(self.random.sample(list(workers), len(workers)), workers, take)
+            self._each([name for name in workers if name not in self.played], workers, look_at)
+            self.played.update(workers)
             for worker in workers.values():
                 worker.hang_up()
         if len(workers) > 1:
@@ -172,29 +190,61 @@ class _Match:
     def _start(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:
         """Import, build and warm up. Nothing is timed yet, so the workers overlap."""
         workers: dict[str, Worker] = {}
+        parents = self._parents(names, stack)
+        names = sorted(names, key=parents.__contains__)  # A fork has to wait for its import.
         ahead, waiting = max(2, len(affinity())), list(names)
 
         def launch(count: int) -> None:
             for name in waiting[:count]:
-                worker = Worker(self.contenders[name].entrant, self.log, self.compiled[name])
-                workers[name] = stack.enter_context(worker)
-                worker.begin()
+                entrant = self.contenders[name].entrant
+                try:
+                    worker = (
+                        Sibling(entrant, parents[name])
+                        if name in parents
+                        else Worker(entrant, self.log, self.compiled[name])
+                    )
+                except WorkerFailed as failure:
+                    self.failures[name] = str(failure)
+                else:
+                    workers[name] = stack.enter_context(worker)
+                    worker.begin()
             del waiting[:count]
 
         def ready(name: str) -> None:
             gpu = self.card.name if self.card else ""
             self.hardware = Hardware(**workers[name].receive()["hardware"], gpu=gpu)
-            workers[name].receive()
+            self.first_steps[name] = Turn(**workers[name].receive())
 
         def warm_up(name: str) -> None:
-            workers[name].turn(self.contenders[name].warmup_steps + 1)
+            worker, contender = workers[name], self.contenders[name]
+            if not contender.guessed:
+                worker.turn(contender.warmup_steps + 1)
+                return
+            worker.turn(2)
+            if name not in self.played:
+                self.step_ms[name] = worker.turn(1).step_ms
+            self.step_ms[name] = worker.turn(steps_for(CALIBRATION_S, self.step_ms[name])).step_ms
 
         launch(ahead + 1)
         for name in names:
-            self._each([name], workers, ready)
+            self._each([name] * (name in workers), workers, ready)
             launch(1)
         self._each(list(workers), workers, warm_up)
         return workers
+
+    def _parents(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:
+        """For each entrant that has siblings, the process that they are forked from."""
+        families = defaultdict(list)
+        for name in sorted(names):
+            families[self.settings.fork and family(self.contenders[name].entrant)].append(name)
+        parents: dict[str, Worker] = {}
+        for key, members in families.items():
+            if key and len(members) > 1:
+                entrant, compiled = self.contenders[members[0]].entrant, self.compiled[members[0]]
+                parent = stack.enter_context(Worker(entrant, self.log, compiled))
+                parent.begin(forks=True)
+                parents |= dict.fromkeys(members, parent)
+        return parents
 
     def _each(
         self, names: list[str], workers: dict[str, Worker], act: Callable[[str], None]

@@ -22,6 +22,7 @@ from ..errors import UserError
 from ..paths import WORKER
 from ..records import Status, Turn
 from ..runtime.base import Launch, Runtime
+from ..study.backends import KEEP_MEMORY
 from ..study.environments import Environment
 from ..worker.machine import affinity
 from ..worker.protocol import Json, Task
@@ -50,29 +51,53 @@ class Entrant:
     gpu: str | None = None
     source: Path = WORKER
     """The package that runs as the worker."""
+    limit_key: str = "timeout_seconds"
+    """The key of the config that `timeout_s` comes from."""
+
+
+def variables(entrant: Entrant) -> dict[str, str]:
+    """The worker's environment, but for its folders."""
+    task = entrant.task
+    found = {
+        "USER": "samestep",  # torch asks for a name, and a container may know none for our id.
+        "KERAS_BACKEND": entrant.environment.framework,
+        "KERAS_TORCH_DEVICE": "cuda" if task.device == "gpu" else "cpu",
+        "CUDA_VISIBLE_DEVICES": entrant.gpu or "",
+    }
+    if task.threads:
+        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+        found |= dict.fromkeys(names, str(task.threads))
+    return found | (KEEP_MEMORY if task.allocator == "keep" else {})
 
 
 class Worker:
+    _stdin: IO[bytes]
+    _stdout: IO[bytes]
+
     def __init__(
         self, entrant: Entrant, log: IO[str] | None = None, compiled: Path | None = None
     ) -> None:
         """`compiled` is a folder in which earlier workers left their compilers' caches."""
-        self.entrant, self._log = entrant, log
-        self.folder = Path(tempfile.mkdtemp(prefix="samestep-")).resolve()
+        self.entrant, self.log, self.folder = entrant, log, self._make_folder()
         self._compiled, self._pending = compiled, b""
         try:
             self._start()
         except BaseException:
             shutil.rmtree(self.folder)
             raise
+        self.restart_timeout()
+        self._first_order: Json | None = {"task": asdict(entrant.task), "cores": affinity()}
+
+    def _make_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="samestep-")).resolve()
 
     def _start(self) -> None:
         entrant, task = self.entrant, self.entrant.task
         shutil.copytree(entrant.source, self.folder / "samestep_worker")
         if self._compiled and self._compiled.exists():
             shutil.copytree(self._compiled, self.folder / "compiled")
-        readable = (Path(task.inputs),)
-        launch = Launch(self.folder, readable, self._variables(), entrant.gpu, entrant.memory_mb)
+        readable, settings = (Path(task.inputs),), variables(entrant) | self._folders()
+        launch = Launch(self.folder, readable, settings, entrant.gpu, entrant.memory_mb)
         argv = ["python3", "-m", "samestep_worker"]
         self._command = entrant.runtime.command(entrant.environment, argv, launch)
         with (self.folder / "stderr").open("wb") as stderr:
@@ -86,27 +111,16 @@ class Worker:
                 bufsize=0,
                 start_new_session=True,
             )
-        self.restart_timeout()
-        self._first_order: Json | None = {"task": asdict(task), "cores": affinity()}
+        assert self._process.stdin and self._process.stdout
+        self._stdin, self._stdout = self._process.stdin, self._process.stdout
 
-    def _variables(self) -> dict[str, str]:
-        task = self.entrant.task
-        variables = {
-            "HOME": str(self.folder),
-            "TMPDIR": str(self.folder),
-            "USER": "samestep",  # torch asks for a name, and a container may know none for our id.
-            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "compiled"),
-            "KERAS_BACKEND": self.entrant.environment.framework,
-            "KERAS_TORCH_DEVICE": "cuda" if task.device == "gpu" else "cpu",
-            "CUDA_VISIBLE_DEVICES": self.entrant.gpu or "",
-        }
+    def _folders(self) -> dict[str, str]:
+        cache = str(self.folder / "compiled")
+        found = dict.fromkeys(("HOME", "TMPDIR"), str(self.folder))
         if self._compiled:
-            variables["JAX_COMPILATION_CACHE_DIR"] = str(self.folder / "compiled")
-            variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        if task.threads:
-            names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
-            variables |= dict.fromkeys(names, str(task.threads))
-        return variables
+            found["JAX_COMPILATION_CACHE_DIR"] = cache
+            found["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        return found | {"TORCHINDUCTOR_CACHE_DIR": cache}
 
     def __enter__(self) -> Self:
         return self
@@ -114,32 +128,32 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def restart_timeout(self) -> None:
-        self._deadline = time.monotonic() + self.entrant.timeout_s
+    def restart_timeout(self, more_s: float = 0) -> None:
+        self._deadline = time.monotonic() + self.entrant.timeout_s + more_s
 
-    def begin(self) -> None:
+    def begin(self, **more: Any) -> None:
         """Send the task, on which the worker imports its framework and builds its model."""
         if order := self._first_order:
             self._first_order = None
-            self.send(**order)
+            self.send(**order, **more)
 
     def send(self, **order: Any) -> None:
-        assert self._process.stdin
         content = memoryview((json.dumps(order) + "\n").encode())
         with suppress(BrokenPipeError):  # The next `receive` tells why it ended.
             while content:
-                content = content[self._process.stdin.write(content) :]
+                content = content[self._stdin.write(content) :]
 
     def receive(self) -> Json:
         self.begin()
-        assert self._process.stdout
         while b"\n" not in self._pending:
             if time.monotonic() > self._deadline:
                 limit = f"{self.entrant.timeout_s:g} s"
-                raise WorkerFailed("timeout", f"not done after {limit}; raise timeout_seconds")
+                raise WorkerFailed(
+                    "timeout", f"not done after {limit}; raise {self.entrant.limit_key}"
+                )
             self._check_memory()
-            if select.select([self._process.stdout], [], [], POLL_S)[0]:
-                if not (more := self._process.stdout.read(1 << 16)):
+            if select.select([self._stdout], [], [], POLL_S)[0]:
+                if not (more := self._stdout.read(1 << 16)):
                     raise self._death()
                 self._pending += more
         line, self._pending = self._pending.split(b"\n", 1)
@@ -165,12 +179,15 @@ class Worker:
             if used > self.entrant.memory_mb * 2**20:
                 raise WorkerFailed("out_of_memory", f"over {self.entrant.memory_mb} MB")
 
+    def _exit_code(self) -> int:
+        return self._process.wait()
+
     def _death(self) -> Exception:
-        code = self._process.wait()
+        code = self._exit_code()
         lines = (self.folder / "stderr").read_text(errors="replace").strip().splitlines()
         last = "; ".join(lines[-2:])[-300:]
         if code in ENGINE_FAILURES:
-            return UserError(f"{self._command.argv[0]} could not start the worker: {last}")
+            return UserError(f"the runtime could not start the worker: {last}")
         number = -code if code < 0 else code - 128
         if number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             return UserError("the worker was stopped from outside. Run again to go on.")
@@ -182,13 +199,18 @@ class Worker:
 
     def hang_up(self) -> None:
         """The worker exits when its input closes."""
-        assert self._process.stdin
-        self._process.stdin.close()
+        self._stdin.close()
 
     def close(self) -> None:
         if not self.folder.exists():
             return
         self.hang_up()
+        try:
+            self._end()
+        finally:
+            self._tidy()
+
+    def _end(self) -> None:
         try:
             self._process.wait(3)
         except subprocess.TimeoutExpired:
@@ -200,12 +222,10 @@ class Worker:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-            self._tidy()
 
     def _tidy(self) -> None:
-        assert self._process.stdout
-        self._process.stdout.close()
-        (self._log or sys.stderr).write((self.folder / "stderr").read_text(errors="replace"))
+        self._stdout.close()
+        (self.log or sys.stderr).write((self.folder / "stderr").read_text(errors="replace"))
         if self._compiled and not self._compiled.exists() and (self.folder / "compiled").exists():
             shutil.move(self.folder / "compiled", self._compiled)
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -9,9 +9,11 @@ from .columns import Row
 from .numbers import count, interval, listing
 from .results import Results, grouped
 
+MOSTLY = 0.8
+
 
 def abstract(results: Results) -> str:
-    parts = _scope, _parity, _gaps, _verdicts, _devices, _failures, _noise, _data
+    parts = _scope, _parity, _gaps, _verdicts, _causes, _claims, _devices, _failures, _noise, _data
     return " ".join(filter(None, (part(results) for part in parts)))
 
 
@@ -83,6 +85,31 @@ def _verdicts(results: Results) -> str:
         if seen[key]
     ]
     return f"Of {count(len(rows), 'comparison')} with {results.baseline}, {listing(parts)}."
+
+
+def _causes(results: Results) -> str:
+    if not (gaps := [gap for gap in results.gaps if gap["closed_share"] is not None]):
+        return ""
+    gap, more = gaps[0], ""
+    if len(gaps) > 1:
+        closed = sum(one["closed_share"] >= MOSTLY for one in gaps)
+        more = f" They close {MOSTLY:.0%} or more of {closed} of the {len(gaps)} gaps examined."
+    pair = f"the log gap between {gap['backend']} and {gap['against']} on {results.where(gap)}"
+    if not gap["closed_share"]:
+        return f"Measured changes close none of {pair}.{more}"
+    causes = listing(row["cause"] for row in results.causes_of(gap) if row["combined"])
+    share = "all" if gap["closed_share"] >= 1 else f"{gap['closed_share']:.0%}"
+    return f"Measured changes ({causes}) close {share} of {pair}.{more}"
+
+
+def _claims(results: Results) -> str:
+    seen = Counter(row["verdict"].replace("_", " ") for row in results.claims)
+    parts = (
+        f"{seen[word]} {'is' if seen[word] == 1 else 'are'} {word}"
+        for word in ("confirmed", "refuted", "inconclusive", "not testable")
+        if seen[word]
+    )
+    return f"Of {count(seen.total(), 'reported claim')}, {listing(parts)} here." if seen else ""
 
 
 def overtaking(rows: list[Row]) -> tuple[int | None, str]:

@@ -20,6 +20,13 @@ def _columns(text: str) -> dict[str, type]:
 
 _RATIO = """ratio:f ratio_low:f ratio_high:f verdict reason rounds:i noisy:b step_ms:f
     baseline_step_ms:f break_even_steps:f stopped_by in_pairs:b hardware"""
+_CELL = "workload batch_size:i device backend"
+
+
+def _bounded(*names: str) -> str:
+    return " ".join(f"{name}:f {name}_low:f {name}_high:f" for name in names)
+
+
 TABLES = {
     "cells": _columns(
         """workload backend batch_size:i device status reason parity parity_detail step_ms:f
@@ -28,16 +35,37 @@ TABLES = {
         first_step_s:f warmup_steps:i settled:b noisy:b modes page_faults_per_step:f
         peak_memory_mb:f device_memory_mb:f parameters:i output_error:f loss_error:f
         gradient_error:f statistics_error:f optimizer_error:f by_design implementation task compile
-        compiled loop feed precision tf32:b threads:i affinity device_used rnn_kernel
+        compiled loop feed precision tuning tf32:b threads:i affinity device_used rnn_kernel
         gpu_utilisation_percent:f gpu_memory_mb:f gpu_power_w:f gpu_energy_j_per_sample:f
         gpu_sm_clock_mhz:f gpu_memory_clock_mhz:f gpu_throttle_reasons gpu_other_processes:i
-        data versions hardware solo_hardware runtime environment_id fingerprint"""
+        input_share:f forward_share:f backward_share:f optimizer_share:f gc_share:f
+        host_syncs_per_step:f recompiles:i drift:f growth_kb_per_step:f rows_per_step:i
+        operators_per_step:f operator_share:f operators flops_per_sample:f gflops:f matmul_gflops:f
+        peak_share:f data versions hardware solo_hardware runtime environment_id fingerprint"""
     ),
     "comparisons": _columns(f"workload batch_size:i device backend baseline {_RATIO}"),
     "devices": _columns(f"workload batch_size:i backend device baseline {_RATIO}"),
+    "causes": _columns(
+        f"""{_CELL} cause change {_bounded("speedup")} changes_results:b outcome rank:i combined:b
+        parity rounds:i reason against code"""
+    ),
+    "gaps": _columns(
+        f"""{_CELL} against outcome {_bounded("ratio", "speedup", "rest")} closed_share:f
+        unexplained_share:f operators reason"""
+    ),
+    "operators": _columns(f"{_CELL} operator calls_per_step:f share:f"),
+    "quality": _columns(
+        f"""trial arm {_CELL} target_loss:f target_accuracy:f seeds:i reached:i samples:f seconds:f
+        {_bounded("samples_ratio", "seconds_ratio")} reason"""
+    ),
+    "curves": _columns(f"trial arm {_CELL} seed:i steps:i samples:i seconds:f loss:f accuracy:f"),
+    "claims": _columns(
+        f"""chapter claim verdict measure of over {_bounded("value")} text at_least:f at_most:f
+        equals other_than reason"""
+    ),
     "samples": _columns(
         """workload backend batch_size:i device stage round:i turn:i steps:i step_ms:f
-        page_faults:i other_s:f steal_s:f throttled_s:f disturbance retaken:b"""
+        page_faults:i other_s:f steal_s:f throttled_s:f disturbance retaken:b entrant job"""
     ),
 }
 _FORMULA = tuple("=+-@'")

@@ -47,6 +47,7 @@ class Figure:
 
 
 Block = Heading | Paragraph | Code | Table | Figure
+Figures = dict[str, list[Figure]]
 
 
 @dataclass(frozen=True)

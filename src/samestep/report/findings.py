@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from math import isfinite
 
+from . import explanations
 from .abstract import overtaking
+from .anatomy import anatomy
 from .columns import Row
-from .content import LONG_TABLE, Block, Figure, Heading, Paragraph, table
+from .content import LONG_TABLE, Block, Figures, Heading, Paragraph, table
 from .numbers import count, listing, measured, ratio_of, rough
-from .results import Results, grouped
+from .results import KEY_COLUMNS, Results, grouped
 from .summary import verdict_of
-
-Figures = Mapping[str, list[Figure]]
-KEY_COLUMNS = {"Workload": "l", "Batch": "r", "Device": "l", "Backend": "l"}
 
 
 def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Block]]:
@@ -26,6 +24,10 @@ def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Bloc
             *figures["step_time"],
             *figures["throughput"],
         ],
+        "Where does the time go?": anatomy(results),
+        "Why is it slower?": explanations.causes(results, figures),
+        "What to write": explanations.recipes(results),
+        "Does a faster step train faster?": explanations.training(results, figures),
         "Start-up and memory": [*_costs(results), *figures["startup"], *figures["memory"]],
         "The GPU against the CPU": [*_devices(results), *figures["devices"], *_telemetry(results)],
         "How quiet was the machine?": _noise(results),
@@ -36,16 +38,10 @@ def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Bloc
     for title, blocks in sections.items():
         long = [block for block in blocks if len(getattr(block, "rows", ())) > LONG_TABLE]
         if blocks:
-            main += [Heading(title, 2), *[Paragraph("The appendix has the table.")] * bool(long)]
-            main += [block for block in blocks if block not in long]
+            main += [Heading(title, 2), *(block for block in blocks if block not in long)]
+            main += [Paragraph("The appendix has this section's long tables.")] * bool(long)
         appendix += long
     return main, [Heading("Appendix: full tables"), *appendix] if appendix else []
-
-
-def _key(results: Results, row: Row, hardware: str = "hardware") -> list[object]:
-    device = row["device"].upper() if results.several_devices else ""
-    place = ", ".join(filter(None, [device, results.machine(row[hardware])]))
-    return [row["workload"], row["batch_size"], place, row["backend"]]
 
 
 def _parity(results: Results) -> list[Block]:
@@ -92,7 +88,7 @@ def _times(results: Results) -> list[Block]:
             verdict += f" [{notes.index(compared['reason']) + 1}]"
         ratio = [ratio_of(compared), compared["rounds"]] if compared else ["", ""]
         times = [measured(cell["step_ms"]), measured(cell["samples_per_s"])]
-        rows.append([*_key(results, cell), *times, *ratio, verdict])
+        rows.append([*results.key(cell), *times, *ratio, verdict])
     header = KEY_COLUMNS | {"Step (ms)": "r", "Samples/s": "r", "Ratio (95%)": "l", "Rounds": "r"}
     caption = "Step times."
     if results.comparisons:
@@ -114,7 +110,7 @@ def _costs(results: Results) -> list[Block]:
         ]
         rows.append(
             [
-                *_key(results, cell, "solo_hardware"),
+                *results.key(cell, "solo_hardware"),
                 *(seconds(cell[key]) for key in ("import_s", "build_s", "first_step_s")),
                 "not_comparable" if results.not_comparable(cell) else steps and rough(steps),
                 " / ".join(f"{value:.1f}" for value in tail),
@@ -173,7 +169,7 @@ def _telemetry(results: Results) -> list[Block]:
     }
     rows = [
         [
-            *_key(results, cell, "solo_hardware"),
+            *results.key(cell, "solo_hardware"),
             *(measured(cell[column]) for column in figures.values()),
             "on" if cell["tf32"] else "off",
             cell["gpu_other_processes"] or "",
@@ -211,7 +207,7 @@ def _noise(results: Results) -> list[Block]:
         text += f" The step times of {count(noisy, 'cell')} include disturbed turns."
     if any(row["in_pairs"] for row in results.comparisons):
         text += " Some workers didn't fit in memory together, and met the baseline in pairs."
-    modal = [[*_key(results, cell), cell["modes"]] for cell in results.ok if cell["modes"]]
+    modal = [[*results.key(cell), cell["modes"]] for cell in results.ok if cell["modes"]]
     caption = (
         "Equal processes that settled at two speeds. In the slow mode the allocator hands memory "
         "back to the system and faults it in again on every step. Your own run may land in either."

@@ -41,11 +41,20 @@ def interval(ratio: float, low: float | None, high: float | None) -> tuple[str, 
     return _at(ratio, place), f"{lower}–{_at(high, place, ceil)}"
 
 
-def ratio_of(row: Row) -> str:
-    if row["ratio"] is None:
+def ratio_of(row: Row, name: str = "ratio") -> str:
+    if row[name] is None:
         return ""
-    ratio, bounds = interval(row["ratio"], row["ratio_low"], row["ratio_high"])
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    ratio, bounds = interval(row[name], low, high)
+    if low and not high:
+        return f"over {_at(low, _first_place(low) - 1, floor)}"
+    if high and not low:
+        return f"under {_at(high, _first_place(high) - 1, ceil)}"
     return f"{ratio} ({bounds})" if bounds else ratio
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else "<1%" if 0 < share < 0.005 else f"{max(share, 0):.0%}"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

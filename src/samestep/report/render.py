@@ -15,6 +15,7 @@ import typst
 from ..files import replacing, write_text
 from . import figures, setting
 from .abstract import abstract
+from .chapters import chapters
 from .content import Paper
 from .findings import findings
 from .results import Results
@@ -26,7 +27,7 @@ def write_report(folder: Path) -> None:
     results = Results(folder)
     main, appendix = findings(results, figures.draw(results, folder / "figures"))
     made = f"samestep {results.manifest['samestep_version']}", results.manifest["measured_on"]
-    blocks = [*setting.set_up(results), *setting.method(results), *main]
+    blocks = [*setting.set_up(results), *setting.method(results), *main, *chapters(results)]
     blocks += [*setting.threats(results), *setting.reproducing(results), *appendix]
     paper = Paper(
         results.config["title"], " · ".join(filter(None, made)), abstract(results), blocks

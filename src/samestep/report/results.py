@@ -11,6 +11,9 @@ from typing import Any
 from . import columns
 from .columns import Row
 
+_KEY = "workload", "backend", "batch_size", "device"
+KEY_COLUMNS = {"Workload": "l", "Batch": "r", "Device": "l", "Backend": "l"}
+
 
 class Results:
     def __init__(self, folder: Path) -> None:
@@ -19,7 +22,13 @@ class Results:
         self.cells, self.comparisons, self.devices = (
             columns.read(folder, table) for table in ("cells", "comparisons", "devices")
         )
-        self.baseline: str = self.config["baseline"]
+        self.causes, self.gaps, self.quality, self.curves, self.claims = (
+            columns.read(folder, name) for name in ("causes", "gaps", "quality", "curves", "claims")
+        )
+        self._baselines = {row["workload"]: row["baseline"] for row in self.comparisons}
+        names = set(self._baselines.values()) or {self.config["baseline"]}
+        self.baseline: str = names.pop() if len(names) == 1 else "the baseline"
+        self._causes = grouped(self.causes, *_KEY)
         self.ok = [cell for cell in self.cells if cell["status"] == "ok"]
         self._compared = {_key(row): row for row in self.comparisons}
 
@@ -30,6 +39,12 @@ class Results:
     def comparison_of(self, cell: Row) -> Row | None:
         return self._compared.get(_key(cell))
 
+    def causes_of(self, cell: Row) -> list[Row]:
+        return self._causes.get(_key(cell), [])
+
+    def is_baseline(self, cell: Row) -> bool:
+        return bool(self._baselines.get(cell["workload"]) == cell["backend"])
+
     def not_comparable(self, cell: Row) -> bool:
         compared = self.comparison_of(cell)
         return cell["parity"] == "differs" or bool(
@@ -39,6 +54,15 @@ class Results:
     def where(self, row: Row) -> str:
         device = f" on the {row['device'].upper()}" if self.several_devices else ""
         return f"{row['workload']} at batch {row['batch_size']}{device}"
+
+    def who(self, row: Row) -> str:
+        return f"{row['backend']} on {self.where(row)}"
+
+    def key(self, row: Row, hardware: str = "hardware") -> list[object]:
+        """The fields under `KEY_COLUMNS`."""
+        device = row["device"].upper() if self.several_devices else ""
+        place = ", ".join(filter(None, [device, self.machine(row.get(hardware, ""))]))
+        return [row["workload"], row["batch_size"], place, row["backend"]]
 
     @cached_property
     def machines(self) -> list[str]:
@@ -65,4 +89,4 @@ def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]
 
 
 def _key(row: Row) -> tuple[Any, ...]:
-    return row["workload"], row["backend"], row["batch_size"], row["device"]
+    return tuple(row[key] for key in _KEY)

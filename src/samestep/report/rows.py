@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from math import isfinite
+from collections.abc import Mapping
+from math import inf, isfinite
 
 import numpy as np
 
 from ..analysis import rounds, statistics
-from ..records import CellRecord, HeadToHeadRecord, Turn
+from ..records import CellRecord, HeadToHeadRecord, Inputs, Profile
+from ..study.cell import Cell, Comparison
 from ..study.config import HeadToHead
-from ..study.plan import Cell, Comparison
+from ..study.settings import Settings
 from .columns import Row
 from .numbers import measured
-from .results import alike
+from .results import alike, grouped
 
 _ERRORS = {
     "output_error": "outputs",
@@ -22,6 +23,24 @@ _ERRORS = {
     "statistics_error": "statistics",
     "optimizer_error": "optimizer",
 }
+_OWN_COLUMNS = {"task", "compile", "loop", "feed", "precision"}
+_DEFAULTS = {key: value for key, value in Settings() if key not in {*_OWN_COLUMNS, "threads"}}
+NAMED_OPERATORS = 3
+
+
+def bounded(name: str, found: statistics.Estimate | None) -> Row:
+    """An estimate as three columns. An open end stays empty."""
+    if not found:
+        return {}
+    high = found.high if isfinite(found.high) else None
+    return {name: found.ratio, f"{name}_low": found.low or None, f"{name}_high": high}
+
+
+def estimate_of(row: Row, name: str) -> statistics.Estimate | None:
+    if not row.get(name):
+        return None
+    low, high = row.get(f"{name}_low") or 0.0, row.get(f"{name}_high") or inf
+    return statistics.Estimate(row[name], low, high, row.get("rounds") or 0)
 
 
 def key_of(cell: Cell) -> Row:
@@ -29,7 +48,9 @@ def key_of(cell: Cell) -> Row:
     return names | {"batch_size": cell.batch_size, "device": cell.device}
 
 
-def cell_row(cell: Cell, record: CellRecord) -> Row:
+def cell_row(cell: Cell, record: CellRecord, inputs: Inputs | None) -> Row:
+    settings = cell.settings.model_dump()
+    tuned = (key for key, usual in _DEFAULTS.items() if settings[key] != usual)
     hardware = record.hardware.label if record.hardware else ""
     row = key_of(cell) | {
         "status": record.status,
@@ -39,15 +60,20 @@ def cell_row(cell: Cell, record: CellRecord) -> Row:
         "by_design": " | ".join(record.parity.by_design),
         **{column: record.parity.errors.get(kind) for column, kind in _ERRORS.items()},
         "implementation": cell.settings.backend,
-        **cell.settings.model_dump(include={"task", "compile", "loop", "feed", "precision"}),
+        **{key: settings[key] for key in _OWN_COLUMNS},
+        "tuning": ", ".join(f"{key}: {str(settings[key]).lower()}" for key in tuned),
+        "data": inputs.source if inputs else "",
         "hardware": hardware,
         "solo_hardware": hardware,
         "environment_id": record.environment_id,
         "fingerprint": cell.fingerprint,
     }
     worker, first, tail = record.worker, record.first_step, record.tail
-    if record.status != "ok" or not (worker and first and tail):
+    if record.status != "ok" or not (worker and first and tail and inputs):
         return row
+    if record.profile:
+        row |= record.profile.model_dump(exclude={"operators", "native_bfloat16"})
+        row["operators"] = holders(record.profile)
     if record.telemetry:
         row |= {f"gpu_{key}": value for key, value in record.telemetry}
         row["gpu_throttle_reasons"] = "; ".join(record.telemetry.throttle_reasons)
@@ -55,6 +81,7 @@ def cell_row(cell: Cell, record: CellRecord) -> Row:
     return row | {
         "reason": "the loss stopped being finite" if worker.diverged else "",
         "step_ms": solo_ms,
+        "flops_per_sample": cell.workload.flops(cell.settings.task, inputs.filled),
         "step_source": "cell",
         "solo_step_ms": solo_ms,
         "single_step_ms": tail.step_ms,
@@ -76,14 +103,34 @@ def cell_row(cell: Cell, record: CellRecord) -> Row:
     }
 
 
+def holders(profile: Profile | None) -> str:
+    """What the step's time is in, largest first."""
+    if not profile or profile.operator_share is None:
+        return ""
+    parts = [(one.share, one.name) for one in profile.operators[:NAMED_OPERATORS]]
+    parts.append((1 - profile.operator_share, "time between operators"))
+    return "; ".join(f"{name} {share:.0%}" for share, name in sorted(parts)[::-1] if share >= 0.02)
+
+
+def add_rates(cells: list[Row]) -> None:
+    """Samples and arithmetic per second, beside the best matrix product on the same hardware."""
+    for same in grouped(cells, "solo_hardware", "device").values():
+        peak = max(row.get("matmul_gflops") or 0 for row in same)
+        for row in (row for row in same if row.get("step_ms")):
+            row["samples_per_s"] = 1000 * row["batch_size"] / row["step_ms"]
+            row["gflops"] = row["samples_per_s"] * row["flops_per_sample"] / 1e9
+            if peak and alike(row["hardware"], row["solo_hardware"]):
+                row |= {"matmul_gflops": peak, "peak_share": row["gflops"] / peak}
+
+
 def compare(
     comparison: Comparison, record: HeadToHeadRecord, cells: Mapping[str, Row], settings: HeadToHead
-) -> tuple[list[Row], dict[str, Row]]:
-    """The comparison's rows, and by entrant the step times that agree with their ratios."""
+) -> tuple[dict[str, Row], dict[str, Row]]:
+    """By entrant, the comparison's rows and the step times that agree with their ratios."""
     baseline = comparison.baseline
     hardware = record.hardware.label if record.hardware else ""
     anchor_ms = rounds.typical_step_ms(record.rounds, baseline)
-    rows, timings = [], {}
+    rows, timings = {}, {}
     for name, cell in comparison.cells.items():
         found = rounds.ratio(record.rounds, name, baseline, settings.precision)
         if found and anchor_ms:
@@ -107,8 +154,8 @@ def compare(
             "hardware": hardware,
         }
         failure = record.failures.get(name) or record.failures.get(baseline)
-        rows.append(row | _verdict(found, cells[name], cells[baseline], failure, settings.margin))
-        rows[-1]["break_even_steps"] = _break_even(rows[-1], cells[name], cells[baseline])
+        row |= _verdict(found, cells[name], cells[baseline], failure, settings.margin)
+        rows[name] = row | {"break_even_steps": _break_even(row, cells[name], cells[baseline])}
     return rows, timings
 
 
@@ -121,10 +168,8 @@ def _verdict(
     if found is None:
         return {"verdict": "inconclusive", "reason": "; ".join(notes or ["no round was finished"])}
     estimate = found.estimate
-    row: Row = {"ratio": estimate.ratio, "verdict": statistics.verdict(estimate, margin)}
-    if isfinite(estimate.high):
-        row |= {"ratio_low": estimate.low, "ratio_high": estimate.high}
-    else:
+    row = bounded("ratio", estimate) | {"verdict": statistics.verdict(estimate, margin)}
+    if not isfinite(estimate.high):
         notes.append(f"an interval needs {statistics.MIN_ROUNDS} rounds")
     if found.noisy:
         row["verdict"] = "inconclusive"
@@ -167,26 +212,3 @@ def _modes(record: HeadToHeadRecord, name: str) -> str:
         f"with {mode.page_faults:.0f} page faults a step"
         for mode in rounds.modes(record.rounds, name) or ()
     )
-
-
-def sample_rows(cell: Cell, stage: str, turns: Iterable[Turn], round: int = 0) -> Iterator[Row]:
-    start = key_of(cell) | {"stage": stage, "round": round}
-    counters = {
-        "steps",
-        "page_faults",
-        "other_s",
-        "steal_s",
-        "throttled_s",
-        "disturbance",
-        "retaken",
-    }
-    for number, turn in enumerate(turns, 1):
-        if turn.step_s:
-            for step, seconds in enumerate(turn.step_s, 1):
-                yield start | {"turn": step, "steps": 1, "step_ms": 1000 * seconds}
-        else:
-            yield start | {
-                "turn": number,
-                "step_ms": turn.step_ms,
-                **turn.model_dump(include=counters),
-            }

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+
 import yaml
 
+from ..analysis.claims import LEEWAY
 from ..analysis.parity import TOLERANCES
-from ..study.config import Config, Settings
 from .content import Block, Code, Heading, Paragraph, table
 from .numbers import count, listing
 from .results import Results, grouped
@@ -34,12 +36,8 @@ def set_up(results: Results) -> list[Block]:
     backends: list[list[object]] = [
         [
             name,
-            rows[0]["task"],
-            rows[0]["loop"],
-            listing(row["compiled"] for row in rows),
-            rows[0]["feed"],
-            rows[0]["precision"],
-            listing(row["threads"] for row in rows),
+            *(listing(row[key] for row in rows) for key in ("task", "loop", "compiled", "feed")),
+            *(listing(row[key] for row in rows) for key in ("precision", "threads", "tuning")),
             rows[0]["versions"],
         ]
         for (name,), rows in grouped(results.ok, "backend").items()
@@ -65,7 +63,7 @@ def set_up(results: Results) -> list[Block]:
         *table(
             "The backends, with their settings as they ran.",
             {"Backend": "l", "Task": "l", "Loop": "l", "Compiled": "l", "Feed": "l"}
-            | {"Precision": "l", "Threads": "r", "Versions": "w"},
+            | {"Precision": "l", "Threads": "r", "Other": "w", "Versions": "w"},
             backends,
         ),
     ]
@@ -77,7 +75,7 @@ def method(results: Results) -> list[Block]:
         f"{TOLERANCES[name].values:g} in {name}"
         + f" ({TOLERANCES[name].gradients:g} for gradients)"
         * (TOLERANCES[name].gradients != TOLERANCES[name].values)
-        for name in sorted({entry["precision"] for entry in results.config["backends"]})
+        for name in sorted({cell["precision"] for cell in results.cells})
     ]
     blocks: list[Block] = [
         Heading("Method"),
@@ -97,8 +95,10 @@ def method(results: Results) -> list[Block]:
         ),
     ]
     if results.comparisons or results.devices:
+        forked = "Those with the same libraries were forked from one import. " * rounds["fork"]
         text = (
-            "Live workers took short turns in shuffled order, in rounds of fresh processes. Turns "
+            "Live workers took short turns in shuffled order, in rounds of fresh processes. "
+            f"{forked}Turns "
             "that other processes, steal time or throttling disturbed were retaken. Each round "
             "gives one log ratio. We report their trimmed mean (the median, below five rounds) "
             "with a 95% interval. Rounds were added until every interval was within "
@@ -107,6 +107,23 @@ def method(results: Results) -> list[Block]:
             f"whole interval is within {rounds['margin']:.0%} of 1."
         )
         blocks.append(Paragraph(text, "Ratios."))
+    if results.gaps:
+        tries = results.config["experiments"]
+        text = (
+            "Each change that a cell's symptoms suggest met the unchanged cell in "
+            f"{count(tries['screen_rounds'], 'round')}. The best of each cause went on to "
+            f"{tries['confirm_rounds']} fresh rounds and the parity check, and helps if its "
+            "interval excludes 1. The winners then ran together, beside the faster cell. The "
+            "share closed is the log of their speed-up over the log of the gap."
+        )
+        blocks.append(Paragraph(text, "Causes."))
+    if results.claims:
+        text = (
+            "A claim names a measure and a bound. It is confirmed or refuted only if the whole "
+            "interval lies on one side of the bound. A figure from one process has no interval, "
+            f"and must clear the bound by {LEEWAY - 1:.0%}."
+        )
+        blocks.append(Paragraph(text, "Claims."))
     return blocks
 
 
@@ -114,13 +131,16 @@ def threats(results: Results) -> list[Block]:
     ok, compared = results.ok, [*results.comparisons, *results.devices]
 
     def cells(key: str, value: object) -> str:
-        found = [f"{c['backend']} on {results.where(c)}" for c in ok if c[key] == value]
+        found = [results.who(c) for c in ok if c[key] == value]
         return listing(found, most=3)
 
     few = sum(0 < row["rounds"] < 5 for row in compared)
     found = {
-        "Scope.": "The times hold for these sizes, versions and hardware. They say how long a step "
-        "takes, and not how many steps a model needs.",
+        "Scope.": "The times hold for these sizes, versions and hardware. A step time says nothing "
+        "of how many steps a model needs.",
+        "Causes.": bool(results.gaps)
+        and "Only the listed changes were tried, each against the unchanged cell. A small gain, or "
+        "one that shows only once a larger cause is gone, can be missed.",
         "Synthetic data.": cells("data", "synthetic")
         and "Seeded synthetic data stand in for real data. They cost no reading or decoding.",
         "Few rounds.": few
@@ -148,11 +168,9 @@ def threats(results: Results) -> list[Block]:
 
 
 def reproducing(results: Results) -> list[Block]:
-    # The entries hold their settings resolved, so the study's own would only override defaults.
-    shared = set(Settings.model_fields)
-    config = Config.parse(results.config).model_dump(
-        mode="json", exclude=shared, exclude_defaults=True
-    )
+    config = copy.deepcopy(results.manifest["config_as_written"])
+    config["runtime"] = results.config["runtime"]
+    rest = " The chapters are in manifest.json." * bool(config.pop("chapters", None))
     for key, name in (("workloads", "workload"), ("backends", "backend")):
         for entry in config[key]:
             if entry.get("name") == entry[name]:
@@ -167,7 +185,7 @@ def reproducing(results: Results) -> list[Block]:
         Paragraph(
             f"With samestep {results.manifest['samestep_version']}, save this as config.yaml, "
             "beside any files that it names, and run “samestep run”. The raw timings are in "
-            "samples.csv; manifest.json has the whole ids and the data's checksums."
+            f"samples.csv; manifest.json has the whole ids and the data's checksums.{rest}"
         ),
         Code(yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)),
         *table(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import Path
 
 from rich import box
@@ -10,10 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from .columns import Row
+from .explanations import sentence
 from .numbers import count, measured, ratio_of
 from .results import Results
 
-MOST_ROWS = 48
+MOST_ROWS, MOST_GAPS = 48, 3
 
 
 def verdict_of(results: Results, cell: Row) -> str:
@@ -23,7 +25,7 @@ def verdict_of(results: Results, cell: Row) -> str:
         return "not_comparable"
     if compared := results.comparison_of(cell):
         return str(compared["verdict"] + " (noisy)" * compared["noisy"])
-    return "baseline" if cell["backend"] == results.baseline and results.comparisons else ""
+    return "baseline" if results.is_baseline(cell) else ""
 
 
 def show(folder: Path) -> None:
@@ -47,6 +49,13 @@ def show(folder: Path) -> None:
     Console(width=200, highlight=False).print(table)
     if len(results.cells) > MOST_ROWS:
         print(f"{len(results.cells) - MOST_ROWS} more rows are in {folder / 'cells.csv'}")
+    for gap in [gap for gap in results.gaps if gap["against"]][:MOST_GAPS]:
+        print(textwrap.fill(sentence(results, gap), 100))
+        for row in results.causes_of(gap):
+            if row["rank"]:
+                note = " (changes the results)" * row["changes_results"]
+                print(f"  {ratio_of(row, 'speedup'):<18}{row['cause']}: {row['change']}{note}")
+        print()
     if failed := [c for c in results.cells if c["status"] in ("error", "timeout", "out_of_memory")]:
         print(f"{count(len(failed), 'cell')} failed. The first: {failed[0]['reason']}")
         print(f"Logs are in {folder / 'logs'}. To measure them again: samestep retry, then run.")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from .backends import BACKENDS
-from .schema import Count, Many, OneOf, Positive, Schema
+from .chapters import Chapter
+from .schema import Count, Many, Name, OneOf, Positive, Schema, listed
+from .settings import Device, Settings
 
-_PRECISION_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "mixed_bfloat16": "bfloat16"}
 _BACKEND_ALIASES = {
     "pytorch": "torch",
     "tf": "tensorflow",
@@ -19,19 +20,7 @@ _BACKEND_ALIASES = {
 }
 
 BackendName = Annotated[str, OneOf(*BACKENDS, **_BACKEND_ALIASES)]
-Device = Annotated[str, OneOf("cpu", "gpu", cuda="gpu")]
 RuntimeName = Annotated[str, OneOf("auto", "docker", "podman", "apptainer", "venv")]
-Compile = Annotated[str, OneOf("auto", "true", "false", "xla", yes="true", no="false")]
-Loop = Annotated[str, OneOf("auto", "hand", "fit")]
-Feed = Annotated[str, OneOf("host", "device", "loader")]
-Precision = Annotated[str, OneOf("float32", "tf32", "float64", "bfloat16", **_PRECISION_ALIASES)]
-TaskName = Annotated[str, OneOf("train", "infer", inference="infer", predict="infer")]
-
-
-def _printable(text: str) -> str:
-    if not text.strip() or not text.isprintable():
-        raise ValueError(f"{text!r} is blank or has control characters. Use plain text.")
-    return text
 
 
 def _no_option(text: str) -> str:
@@ -46,27 +35,7 @@ def _how_many(value: Any) -> Any:
     return str(value).lower()
 
 
-Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
 Word = Annotated[Name, AfterValidator(_no_option)]
-
-
-class Settings(Schema):
-    """Settings of a cell. At the top of the config they hold for every backend."""
-
-    compile: Compile = "auto"
-    """`true`: torch.compile, tf.function or jit. `false`: eager. `xla`: TensorFlow with XLA.
-    `auto`: what the backend's tutorials use."""
-    loop: Loop = "auto"
-    """A hand-written loop, or Keras's `fit` (`predict` for inference). `auto`: `fit` for the
-    `keras-` backends."""
-    feed: Feed = "host"
-    """Batches wait in host memory, or on the device, or come from the framework's own loader."""
-    threads: Count | None = None
-    """Threads of the framework, pinned to as many cores. Default: all that the job may use."""
-    precision: Precision = "float32"
-    """`bfloat16` is mixed precision with float32 weights. `tf32` matters only on a GPU."""
-    task: TaskName = "train"
-    """Time training steps, or forward passes in inference mode."""
 
 
 class BackendEntry(Settings):
@@ -110,8 +79,23 @@ class DataEntry(Schema):
         return value
 
 
-class WorkloadEntry(Schema):
-    """An entry of `workloads`: a built-in name, a path, or these keys."""
+class Target(Schema):
+    """A workload's `target`, on held-out data. Give one of the two."""
+
+    loss: Positive | None = None
+    """The loss to get down to, without penalties."""
+    accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of right answers to get up to."""
+
+    @model_validator(mode="after")
+    def _one(self) -> Self:
+        if (self.loss is None) == (self.accuracy is None):
+            raise ValueError("give either `loss` or `accuracy`.")
+        return self
+
+
+class WorkloadEntry(Settings):
+    """An entry of `workloads`: a built-in name, a path, or these keys and any setting of a cell."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -125,6 +109,10 @@ class WorkloadEntry(Schema):
     """This workload's data. Default: the workload file's, or synthetic."""
     batch_sizes: Many[Count] | None = None
     """Replaces the study's `batch_sizes` for this workload."""
+    backends: Many[Name] | None = None
+    """Names in `backends`, to run only those. The first is this workload's baseline."""
+    target: Target | None = None
+    """Train each of this workload's cells to this quality, and report how long that takes."""
 
     @classmethod
     def shorthand(cls, value: Any) -> Any:
@@ -150,11 +138,33 @@ class HeadToHead(Schema):
     """Timed seconds for each worker in a round."""
     turn_seconds: Positive = 0.08
     """The length of a turn, unless a step is longer."""
+    fork: bool = True
+    """In each round, fork the CPU workers that run the same libraries from one import of them."""
     patience_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 15
     """Time that a round may spend on retaking disturbed turns."""
     noise_cores: Positive | None = None
     """A turn is disturbed if others, steal time or a quota took more cores than this. Default: 5%
     of the cores, but from 0.2 to 0.5."""
+
+
+class Experiments(Schema):
+    """`experiments`: how a gap is explained. Rounds are as in `head_to_head`."""
+
+    screen_rounds: Count = 1
+    """Rounds that pick the changes worth confirming. More rounds miss fewer small gains."""
+    confirm_rounds: Annotated[int, Field(ge=3)] = 4
+    """Fresh rounds for each change that was picked, and again for the winners together."""
+    startup_seconds: Positive = 120
+    """A change whose process needs longer to start, or for a turn, is given up."""
+
+
+class Quality(Schema):
+    """`quality`: training to a target."""
+
+    seeds: Annotated[int, Field(ge=0, le=100)] = 3
+    """Runs from different weights. An interval needs 3. With 0, nothing is trained."""
+    seconds: Positive = 3
+    """The most that one run trains for, by the cell's step time."""
 
 
 class Slurm(Schema):
@@ -210,8 +220,15 @@ class Config(Settings):
     memory_limit_mb: Count | None = None
     """A worker that takes more becomes an `out_of_memory` row. Default: the machine's memory."""
     explain: Annotated[str, BeforeValidator(_how_many)] = "0"
-    """Reserved. Gaps are measured but not explained, and a value other than 0 prints a notice."""
+    """How many of the largest gaps to explain: 0, a number, or `all`, which also tunes the faster
+    cells."""
+    chapters: Annotated[tuple[Chapter, ...], BeforeValidator(listed)] = ()
+    """Reports to put to the test."""
     head_to_head: HeadToHead = HeadToHead()
     """How ratios are measured."""
+    experiments: Experiments = Experiments()
+    """How gaps are explained."""
+    quality: Quality = Quality()
+    """How cells are trained to a target."""
     slurm: Slurm = Slurm()
     """Requests to a SLURM scheduler."""

@@ -7,8 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from ..paths import SHIPPED
-from .config import BackendEntry, Config, DataEntry, HeadToHead, Settings, Slurm, WorkloadEntry
+from .chapters import CellChoice, Chapter, Claim
+from .config import (
+    BackendEntry,
+    Config,
+    DataEntry,
+    Experiments,
+    HeadToHead,
+    Quality,
+    Slurm,
+    Target,
+    WorkloadEntry,
+)
 from .schema import Schema
+from .settings import Settings
 
 SECTIONS: dict[str, type[Schema]] = {
     "Study": Config,
@@ -16,13 +28,19 @@ SECTIONS: dict[str, type[Schema]] = {
     "Backends": BackendEntry,
     "Workloads": WorkloadEntry,
     "Data": DataEntry,
+    "Targets": Target,
     "Head-to-head": HeadToHead,
+    "Experiments": Experiments,
+    "Quality": Quality,
+    "Chapters": Chapter,
+    "Claims": Claim,
+    "Cells of a claim": CellChoice,
     "SLURM": Slurm,
 }
 INTRODUCTION = """\
 # Configuration
 
-<!-- Written by `make docs` from src/samestep/study/config.py. -->
+<!-- Written by `make docs` from the models in src/samestep/study/. -->
 
 A study is `config.yaml` in the working folder, or the shipped one if the folder has none.
 `--configfile FILE` is laid over it, and `--config key=value` over both. A list replaces the list
@@ -35,15 +53,20 @@ def schema() -> dict[str, Any]:
     """The models' schema, widened by the shorter forms that the models accept."""
     whole = Config.model_json_schema()
     whole.pop("required")
-    for model in (BackendEntry, WorkloadEntry, DataEntry):
+    for model in (BackendEntry, WorkloadEntry, DataEntry, CellChoice):
         definition = whole["$defs"][model.__name__]
         definition.pop("required", None)
         definition["type"] = ["object", "string"]
-    for part in (whole, whole["$defs"]["BackendEntry"]):
+    for part in (
+        whole,
+        *(whole["$defs"][one] for one in ("BackendEntry", "WorkloadEntry", "CellChoice")),
+    ):
         part["properties"]["compile"]["type"] = ["string", "boolean"]
         part["properties"]["compile"]["enum"] += [True, False]
     for key in ("gpu", "explain"):
         whole["properties"][key]["type"] = ["string", "integer"]
+    for key in ("equals", "other_than"):
+        whole["$defs"]["Claim"]["properties"][key]["anyOf"].append({"type": "number"})
     return whole
 
 
@@ -57,7 +80,11 @@ def reference() -> str:
             if key in Settings.model_fields and model is not Settings:
                 continue
             default = whole[key].get("default")
-            shown = "" if default is None or isinstance(default, dict) else json.dumps(default)
+            shown = (
+                ""
+                if default is None or isinstance(default, dict) or default == []
+                else json.dumps(default)
+            )
             meaning = " ".join((field.description or "").split())
             if choices := whole[key].get("enum"):
                 meaning += f" One of {', '.join(f'`{one}`' for one in choices)}."

@@ -5,182 +5,218 @@ Snakemake then reruns exactly the jobs whose files are missing, and needs no mem
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from ..files import digest
 from ..paths import RAW
-from ..worker.protocol import Task
+from ..records import Choice
 from .backends import BACKENDS, why_unsupported
-from .config import BackendEntry, Settings
+from .cell import Cell, Comparison, Gap, Training, job_id
+from .chapters import TO_TARGET, CellChoice, Chapter, Claim
+from .config import BackendEntry, Target
 from .environments import Environment
+from .settings import Settings
 from .study import Study
 from .workload import Workload
 
 
 @dataclass(frozen=True)
-class Cell:
-    workload: Workload
-    name: str
-    settings: BackendEntry
-    batch_size: int
-    device: str
-    environment: Environment
-    inputs_id: str
-    fingerprint: str
-    settled_as: tuple[str, str] | None
-    """The status and the reason, where it is plain beforehand that the cell cannot run."""
+class Test:
+    """A chapter's claim, with the cells that decide it."""
 
-    @cached_property
-    def id(self) -> str:
-        return _id(self.workload.name, self.name, self.batch_size, self.device, self.fingerprint)
-
-    @property
-    def label(self) -> str:
-        return f"{self.workload.name}, {self.name}, batch {self.batch_size}, {self.device}"
-
-    @property
-    def path(self) -> Path:
-        return RAW / "cells" / f"{self.id}.json"
-
-    @property
-    def inputs(self) -> Path:
-        return RAW / "inputs" / self.inputs_id
-
-    def task(self, seed: int) -> Task:
-        workload = self.workload
-        return Task(
-            device=self.device,
-            batch_size=self.batch_size,
-            input=workload.input,
-            ops=workload.ops,
-            loss=workload.loss,
-            optimizer=workload.optimizer,
-            seed=seed,
-            inputs=str(self.inputs.absolute()),
-            **self.settings.model_dump(exclude={"name"}),
-        )
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Cells that meet in one head-to-head: backends on a device, or one backend's devices."""
-
-    across: str
-    cells: dict[str, Cell]
-    baseline: str
-    id: str
-
-    @property
-    def first(self) -> Cell:
-        return self.cells[self.baseline]
-
-    @property
-    def label(self) -> str:
-        fixed = self.first.device if self.across == "backends" else self.first.name
-        return f"{self.first.workload.name}, batch {self.first.batch_size}, {fixed}, head-to-head"
-
-    @property
-    def path(self) -> Path:
-        return RAW / "head_to_head" / f"{self.id}.json"
+    chapter: Chapter
+    claim: Claim
+    cells: tuple[Cell, ...]
+    """Those of `of` and `over`."""
+    comparison: Comparison | None
 
 
 class Plan:
     def __init__(self, study: Study) -> None:
-        self.study = study
+        self.study, config = study, study.config
         self.workloads: dict[str, Workload] = {}
         self.cells: dict[str, Cell] = {}
-        for workload, entry in zip(study.workloads, study.config.workloads, strict=True):
-            sizes = entry.batch_sizes or study.config.batch_sizes or (workload.batch_size,)
-            self._add(workload, list(dict.fromkeys(sizes)))
+        self._entries = {w.name: e for w, e in zip(study.workloads, config.workloads, strict=True)}
+        for workload in study.workloads:
+            self._add(workload)
+        self.comparisons = {one.id: one for one in self._compare()}
+        self.all_cells, self.all_comparisons = dict(self.cells), dict(self.comparisons)
+        """With those that only a claim needs, which stay out of the study's own tables."""
+        self.tests = [self._test(one, claim) for one in config.chapters for claim in one.claims]
         self.environments = {
             self.environment_id(cell.environment): cell.environment
             for cell in {c.environment.name: c for c in self.runnable}.values()
         }
-        self.comparisons = {one.id: one for one in self._compare()}
 
     @property
     def runnable(self) -> list[Cell]:
-        return [cell for cell in self.cells.values() if not cell.settled_as]
+        return [cell for cell in self.all_cells.values() if not cell.settled_as]
+
+    @cached_property
+    def trainings(self) -> dict[str, Training]:
+        cells = [cell for cell in self.cells.values() if self.target(cell)]
+        cells += [c for test in self.tests if test.claim.measure in TO_TARGET for c in test.cells]
+        wanted = (c for c in cells if not c.settled_as and c.settings.task == "train")
+        return {
+            one.id: one for one in map(self.training, wanted) if self.study.config.quality.seeds
+        }
+
+    def target(self, cell: Cell) -> Target | None:
+        return self._entries[cell.workload.name].target
+
+    def training(self, cell: Cell) -> Training:
+        return Training(cell, self._job_of(cell, self._training_method(cell)))
+
+    def _training_method(self, cell: Cell) -> str:
+        target, study = self.target(cell), self.study
+        quality = study.config.quality.model_dump()
+        return digest(quality, target and target.model_dump(), study.sources["training"])
+
+    @cached_property
+    def choice_path(self) -> Path | None:
+        """Where a job writes which gaps to explain, once the head-to-heads are known."""
+        config = self.study.config
+        if config.explain == "0" or not self.comparisons:
+            return None
+        rule = config.explain, config.head_to_head.margin, self.study.sources["choice"]
+        return RAW / "choices" / f"{digest(list(self.comparisons), rule)}.json"
+
+    @property
+    def gaps(self) -> dict[str, Gap]:
+        """Empty until the choice is made."""
+        if not (self.choice_path and self.choice_path.exists()):
+            return {}
+        chosen = Choice.load(self.choice_path).rivals.items()
+        gaps = (
+            self._gap(self.cells[one], [self.cells[r] for r in rivals]) for one, rivals in chosen
+        )
+        return {gap.id: gap for gap in gaps}
+
+    def _gap(self, cell: Cell, rivals: Sequence[Cell]) -> Gap:
+        config = self.study.config
+        method = config.head_to_head.model_dump(), config.experiments.model_dump()
+        sources = self.study.sources["explanation"], self._training_method(cell)
+        marks = sorted(rival.fingerprint for rival in rivals)
+        return Gap(cell, tuple(rivals), self._job_of(cell, marks, method, sources))
+
+    @staticmethod
+    def _job_of(cell: Cell, *method: object) -> str:
+        words = cell.workload.name, cell.name, cell.batch_size, cell.device
+        return job_id(*words, digest(cell.fingerprint, method))
 
     @cached_property
     def id(self) -> str:
         """Changes with everything that the tables and the report show."""
         shown = self.study.config.model_dump(exclude={"slurm", "runtime"})
         described = [workload.description for workload in self.study.workloads]
-        return digest(
-            list(self.cells), list(self.comparisons), shown, described, self.study.sources["report"]
-        )
+        jobs = list(self.all_cells), list(self.all_comparisons), list(self.trainings)
+        sources = [self.study.sources[name] for name in ("report", "explanation", "choice")]
+        return digest(jobs, shown, described, sources)
 
     def environment_id(self, environment: Environment) -> str:
         site = self.study.site
         return _environment_id(environment.name, environment.lock_hash, site.runtime, site.base)
 
-    def _add(self, workload: Workload, sizes: list[int]) -> None:
+    def _sizes(self, workload: Workload) -> list[int]:
+        sizes = self._entries[workload.name].batch_sizes or self.study.config.batch_sizes
+        return list(dict.fromkeys(sizes or (workload.batch_size,)))
+
+    def _add(self, workload: Workload) -> None:
+        study = self.study
+        for device in dict.fromkeys(study.config.devices):
+            makers = [
+                self._maker(workload, name, study.entry(workload.name, name), device)
+                for name in study.backends_of(workload.name)
+            ]
+            cells = (make(size) for size in self._sizes(workload) for make in makers)
+            self.cells |= {cell.id: cell for cell in cells}
+
+    def _maker(
+        self, workload: Workload, name: str, entry: BackendEntry, device: str
+    ) -> Callable[[int], Cell]:
+        """A function from a batch size to the cell. The rest of the fingerprint is hashed once."""
         study, config, site = self.study, self.study.config, self.study.site
         inputs = digest(workload.identity(), config.seed, study.sources["inputs"])
-        inputs_id = _id(workload.name, inputs)
+        inputs_id = job_id(workload.name, inputs)
         self.workloads[inputs_id] = workload
         shared = inputs_id, study.sources["cell"], config.cell_seconds, config.warmup_seconds
-        noise, cut_short = config.head_to_head.noise_cores, set(study.cut_short)
-        for device in dict.fromkeys(config.devices):
-            place = site.runtime, site.base, site.machine, device
-            card = (config.gpu, site.gpu, study.sources["gpu"]) if device == "gpu" else ()
-            columns = []
-            for name, entry in study.backends.items():
-                environment = study.environments[f"{BACKENDS[entry.backend].framework}/{device}"]
-                settings = [getattr(entry, key) for key in ("backend", *Settings.model_fields)]
-                own = name, settings, environment.lock_hash, study.sources[entry.backend]
-                reason = why_unsupported(
-                    entry.backend, device, entry.compile, entry.loop, entry.feed
-                )
-                settled = ("unsupported", reason) if reason else None
-                if device == "gpu" and site.no_gpu:
-                    settled = "skipped", site.no_gpu
-                stem = digest(shared, noise, place, card, own)
-                columns.append((name, entry, environment, stem, settled))
-            for size in sizes:
-                for name, entry, environment, stem, settled in columns:
-                    mark = digest(stem, size)
-                    if mark in cut_short:  # Limits matter only to the cells that ran into them.
-                        mark = digest(mark, study.limits)
-                    cell = Cell(
-                        workload, name, entry, size, device, environment, inputs_id, mark, settled
-                    )
-                    self.cells[cell.id] = cell
+        place = site.runtime, site.base, site.machine, device
+        card = (config.gpu, site.gpu, study.sources["gpu"]) if device == "gpu" else ()
+        locked = device if device in config.devices else config.devices[0]
+        environment = study.environments[f"{BACKENDS[entry.backend].framework}/{locked}"]
+        settings = [getattr(entry, key) for key in ("backend", *Settings.model_fields)]
+        own = name, settings, environment.lock_hash, study.sources[entry.backend]
+        reason = why_unsupported(entry.model_dump(), device)
+        settled = ("unsupported", reason) if reason else None
+        if device not in config.devices:
+            settled = "skipped", f"`devices` has no {device}"
+        elif device == "gpu" and site.no_gpu:
+            settled = "skipped", site.no_gpu
+        stem = digest(shared, config.head_to_head.noise_cores, place, card, own)
+
+        def make(size: int) -> Cell:
+            mark = digest(stem, size)
+            if mark in study.cut_short:  # Limits matter only to the cells that ran into them.
+                mark = digest(mark, study.limits)
+            return Cell(workload, name, entry, size, device, environment, inputs_id, mark, settled)
+
+        return make
 
     def _compare(self) -> list[Comparison]:
-        settings = self.study.config.head_to_head
-        if not settings.min_rounds:
+        if not self.study.config.head_to_head.min_rounds:
             return []
         groups: dict[tuple[str, str, int, str], dict[str, Cell]] = defaultdict(dict)
-        for cell in self.runnable:
+        for cell in self.cells.values():
             name, size = cell.workload.name, cell.batch_size
-            groups["backends", name, size, cell.device][cell.name] = cell
-            groups["devices", name, size, cell.name][cell.device] = cell
-        # The margin decides only verdicts, so a new one needs no new measurement.
-        method = settings.model_dump(exclude={"margin"}), self.study.sources["head_to_head"]
+            if not cell.settled_as:
+                groups["backends", name, size, cell.device][cell.name] = cell
+                groups["devices", name, size, cell.name][cell.device] = cell
         comparisons = []
         for (across, *words), cells in groups.items():
-            baseline = self.study.baseline if across == "backends" else "cpu"
+            baseline = self.study.baseline_of(str(words[0])) if across == "backends" else "cpu"
             if baseline in cells and len(cells) > 1:
-                marks = sorted(cell.fingerprint for cell in cells.values())
-                name = _id(*words, digest(marks, baseline, method))
-                comparisons.append(Comparison(across, cells, baseline, name))
+                comparisons.append(self._comparison(across, cells, baseline, *words))
         return comparisons
+
+    def _comparison(
+        self, across: str, cells: dict[str, Cell], baseline: str, *words: object
+    ) -> Comparison:
+        marks = sorted((name, cell.fingerprint) for name, cell in cells.items())
+        name = job_id(*words, digest(marks, baseline, self._match_method))
+        return Comparison(across, cells, baseline, name)
+
+    @cached_property
+    def _match_method(self) -> str:
+        # The margin decides only verdicts, so a new one needs no new measurement.
+        settings = self.study.config.head_to_head.model_dump(exclude={"margin"})
+        return digest(settings, self.study.sources["head_to_head"])
+
+    def _test(self, chapter: Chapter, claim: Claim) -> Test:
+        cells = tuple(self._chosen(chapter, one) for one in (claim.of, claim.over) if one)
+        self.all_cells |= {cell.id: cell for cell in cells}
+        timed = len(cells) == 2 and not any(cell.settled_as for cell in cells)
+        if not (timed and self.study.config.head_to_head.min_rounds):
+            return Test(chapter, claim, cells, None)
+        ids = {cell.id for cell in cells}
+        for known in self.all_comparisons.values():
+            if known.first.id in ids and ids <= {cell.id for cell in known.cells.values()}:
+                return Test(chapter, claim, cells, known)
+        pair = {"of": cells[0], "over": cells[1]}
+        made = self._comparison("claim", pair, "over", chapter.workload, "claim")
+        return Test(chapter, claim, cells, self.all_comparisons.setdefault(made.id, made))
+
+    def _chosen(self, chapter: Chapter, choice: CellChoice) -> Cell:
+        name = choice.workload or chapter.workload
+        workload = next(one for one in self.study.workloads if one.name == name)
+        entry = self.study.entry(name, choice.backend, choice.settings)
+        make = self._maker(workload, choice.backend, entry, choice.device)
+        return make(choice.batch_size or self._sizes(workload)[0])
 
 
 @cache
 def _environment_id(name: str, *makings: str) -> str:
-    return _id(name, digest(*makings))
-
-
-_UNSAFE = re.compile(r"[^A-Za-z0-9_]+")
-
-
-def _id(*words: object) -> str:
-    """A file name that shows what it holds, whatever the user's names are made of."""
-    return "-".join(_UNSAFE.sub("_", str(word))[:40] for word in words)
+    return job_id(name, digest(*makings))

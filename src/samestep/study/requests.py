@@ -5,33 +5,54 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import ceil, prod
 
+from .cell import Cell, Comparison, Gap, Training
 from .config import Config
-from .plan import Cell
 
 ATTEMPTS = 3
 FRAMEWORK_MB = {"cpu": 1500, "gpu": 4000}
 SLOW_MACHINE_FLOPS = 5e9
 GROUP_MB = 16000
 """A head-to-head that would need more than this takes its workers in pairs."""
+CHANGES = 10
+"""About as many as an explanation tries."""
+Job = Cell | Comparison | Gap | Training
 
 
-def memory_mb(cells: Sequence[Cell], config: Config, attempt: int) -> int:
-    needs = sorted(config.memory_limit_mb or _memory_mb(cell) for cell in cells)
+def cells_of(job: Job) -> list[Cell]:
+    if isinstance(job, Comparison):
+        return list(job.cells.values())
+    if isinstance(job, Gap):
+        return [job.cell, *job.rivals]
+    return [job.cell if isinstance(job, Training) else job]
+
+
+def _workers(job: Job) -> list[Cell]:
+    return cells_of(job) + ([job.cell] * CHANGES if isinstance(job, Gap) else [])
+
+
+def memory_mb(job: Job, config: Config, attempt: int) -> int:
+    needs = sorted(config.memory_limit_mb or _memory_mb(cell) for cell in _workers(job))
     together = max(sum(needs[-2:]), min(sum(needs), GROUP_MB))
     return ceil((500 + together) * 2 ** (attempt - 1))
 
 
-def minutes(cells: Sequence[Cell], config: Config, attempt: int) -> int:
+def minutes(job: Job, config: Config, attempt: int) -> int:
     """The last attempt leaves room for `timeout_seconds`, so that a slow cell becomes a row."""
-    last = attempt >= ATTEMPTS
+    last, cells = attempt >= ATTEMPTS, _workers(job)
     seconds = sum(
         3 * config.timeout_seconds if last else min(_seconds(cell, config), config.timeout_seconds)
         for cell in cells
     )
-    if len(cells) > 1:
-        rounds = config.head_to_head
-        patience = rounds.patience_seconds * len(cells)
-        seconds = rounds.budget_seconds + rounds.min_rounds * (seconds + patience)
+    rounds, experiments = config.head_to_head, config.experiments
+    round_s = seconds + rounds.patience_seconds * len(cells)
+    training_s = 2 * config.quality.seeds * config.quality.seconds
+    if isinstance(job, Comparison):
+        seconds = rounds.budget_seconds + rounds.min_rounds * round_s
+    elif isinstance(job, Gap):  # A third of the changes get past the screening.
+        seconds = (experiments.screen_rounds + experiments.confirm_rounds / 3) * round_s
+        seconds += 3 * training_s
+    elif isinstance(job, Training):
+        seconds = config.quality.seeds * seconds + training_s
     return ceil(2 + seconds * (1 if last else attempt) / 60) + attempt
 
 

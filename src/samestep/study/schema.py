@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from ..errors import BadValue, suggest
@@ -13,7 +21,7 @@ from ..errors import BadValue, suggest
 T = TypeVar("T")
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -23,7 +31,14 @@ def _no_boolean(value: Any) -> Any:
     return value
 
 
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+def _printable(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError(f"{text!r} is blank or has control characters. Use plain text.")
+    return text
+
+
+Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
+Many = Annotated[tuple[T, ...], BeforeValidator(listed), Field(min_length=1)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]

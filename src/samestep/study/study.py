@@ -12,17 +12,27 @@ from ..paths import PACKAGE
 from ..records import FORMAT_VERSION, Record
 from . import workload as workloads
 from .backends import BACKENDS
-from .config import BackendEntry, Config, Settings
+from .config import BackendEntry, Config, WorkloadEntry
 from .environments import Environment, environment
+from .settings import Settings
 from .workload import Workload
 
 _TURNS = "measure/process.py", "measure/turns.py", "analysis/noise.py"
 _JUDGES = "analysis/warmup.py", "analysis/parity.py", "analysis/kernels.py"
+_MATCH = "measure/head_to_head.py", "measure/siblings.py"
 SHARED_SOURCES = {
     "inputs": ("data/*.py", "analysis/reference.py", "analysis/optimizers.py"),
     "cell": ("worker/*.py", "measure/cell.py", *_TURNS, *_JUDGES),
     "gpu": ("measure/telemetry.py",),
-    "head_to_head": ("measure/head_to_head.py",),
+    "head_to_head": _MATCH,
+    "choice": ("analysis/gaps.py",),
+    "explanation": (
+        *_MATCH,
+        "measure/explain.py",
+        "analysis/attribution.py",
+        "study/experiments/*.py",
+    ),
+    "training": ("measure/training.py",),
     "report": ("report/**/*.py", "report/templates/*", "analysis/*.py"),
 }
 
@@ -42,6 +52,8 @@ class Site(Record):
 class Study(Record):
     format_version: int = FORMAT_VERSION
     config: Config
+    written: dict[str, Any]
+    """The keys that the user gave."""
     workloads: tuple[Workload, ...]
     backends: dict[str, BackendEntry]
     baseline: str
@@ -57,6 +69,21 @@ class Study(Record):
     def limits(self) -> str:
         return digest(self.config.timeout_seconds, self.config.memory_limit_mb)
 
+    def _workload_entry(self, workload: str) -> WorkloadEntry:
+        return self.config.workloads[[one.name for one in self.workloads].index(workload)]
+
+    def backends_of(self, workload: str) -> list[str]:
+        return list(dict.fromkeys(self._workload_entry(workload).backends or self.backends))
+
+    def baseline_of(self, workload: str) -> str:
+        return (self._workload_entry(workload).backends or (self.baseline,))[0]
+
+    def entry(self, workload: str, name: str, more: Mapping[str, Any] = {}) -> BackendEntry:
+        """A backend's entry as it runs on a workload, with `more` settings laid over it."""
+        written = self.config.backends[list(self.backends).index(name)]
+        layers = self.config.settings, self._workload_entry(workload).settings, written.settings
+        return _complete(written, *layers, more)
+
 
 def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
     config = Config.parse(dict(values))
@@ -67,7 +94,12 @@ def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
     _refuse_twins("workloads", (workload.name for workload in loaded))
     names = [entry.name or entry.backend for entry in config.backends]
     _refuse_twins("backends", names)
-    backends = {n: _complete(e, config) for n, e in zip(names, config.backends, strict=True)}
+    _refuse_twins("chapters", (chapter.title for chapter in config.chapters), "title")
+    backends = {
+        name: _complete(entry, config.settings, entry.settings)
+        for name, entry in zip(names, config.backends, strict=True)
+    }
+    _check_references(config, loaded, names)
     with under("locks"):
         locks = workloads.find_file(config.locks, [Path(), *folders]) if config.locks else None
     frameworks = sorted({BACKENDS[entry.backend].framework for entry in config.backends})
@@ -77,6 +109,7 @@ def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
     }
     return Study(
         config=config,
+        written=config.model_dump(mode="json", exclude_unset=True),
         workloads=tuple(loaded),
         backends=backends,
         baseline=_baseline(config.baseline, names),
@@ -89,16 +122,38 @@ def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
     )
 
 
-def _complete(entry: BackendEntry, config: Config) -> BackendEntry:
-    """An entry's own settings come first, then the study's, then the backend's defaults."""
-    settings = {
-        key: getattr(entry if key in entry.model_fields_set else config, key)
-        for key in Settings.model_fields
-    }
+def _complete(entry: BackendEntry, *layers: Mapping[str, Any]) -> BackendEntry:
+    """Later layers of settings come first, and the backend's defaults last."""
+    settings = dict(Settings())
+    for layer in layers:
+        settings |= layer
     for key in ("compile", "loop"):
         if settings[key] == "auto":
             settings[key] = getattr(BACKENDS[entry.backend], key)
     return entry.model_copy(update=settings)
+
+
+def _check_references(config: Config, loaded: Sequence[Workload], backends: list[str]) -> None:
+    known = {"backends": backends, "workloads": [workload.name for workload in loaded]}
+
+    def check(name: str | None, kind: str, *key: str | int) -> None:
+        if name is not None and name not in known[kind]:
+            raise BadValue(key, f"'{name}' is not in `{kind}`. {suggest(name, known[kind])}")
+
+    for index, (entry, workload) in enumerate(zip(config.workloads, loaded, strict=True)):
+        for place, name in enumerate(entry.backends or ()):
+            check(name, "backends", "workloads", index, "backends", place)
+        if entry.target and entry.target.accuracy and "cross_entropy" not in workload.loss:
+            problem = f"{workload.name} is no classifier. Give a `loss`."
+            raise BadValue(("workloads", index, "target"), problem)
+    for index, chapter in enumerate(config.chapters):
+        check(chapter.workload, "workloads", "chapters", index, "workload")
+        for place, claim in enumerate(chapter.claims):
+            for side in ("of", "over"):
+                if choice := getattr(claim, side):
+                    key: tuple[str | int, ...] = "chapters", index, "claims", place, side
+                    check(choice.backend, "backends", *key)
+                    check(choice.workload, "workloads", *key, "workload")
 
 
 def _baseline(written: str | None, names: list[str]) -> str:
@@ -112,11 +167,12 @@ def _baseline(written: str | None, names: list[str]) -> str:
     raise BadValue(("baseline",), f"'{written}' is not in `backends`. {suggest(written, names)}")
 
 
-def _refuse_twins(key: str, names: Iterable[str]) -> None:
+def _refuse_twins(key: str, names: Iterable[str], field: str = "name") -> None:
     seen = set()
     for index, name in enumerate(names):
         if name in seen:
-            raise BadValue((key, index), f"'{name}' stands twice. Give each entry its own `name`.")
+            problem = f"'{name}' stands twice. Give each entry its own `{field}`."
+            raise BadValue((key, index), problem)
         seen.add(name)
 
 

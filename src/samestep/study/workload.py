@@ -129,6 +129,23 @@ class Workload(Record):
         """How many synthetic samples to make: 4096, or fewer if they would exceed 256 MB."""
         return min(max(2**26 // (prod(self.input) + prod(self.output)), 8), 4096)
 
+    def flops(self, task: str, filled: float = 1.0) -> float:
+        """The arithmetic in one sample's matrix products, of whose steps `filled` are real.
+
+        A backward pass counts as two forward passes, and u'' as four times the work of u.
+        """
+        products = 0.0
+        for op in walk(self.ops):
+            kernels = sum(prod(shape) for name, shape in op["weights"].items() if "kernel" in name)
+            recurrent = op["op"] == "recurrent"
+            products += kernels * (
+                op["input"][0] * filled if recurrent else prod(op["output"][:-1])
+            )
+            if op["op"] == "attention":
+                products += 2 * op["input"][0] * prod(op["input"])
+        passes = 12 if self.loss == "poisson_residual" else 3
+        return 2.0 * products * (passes if task == "train" else 1)
+
     def has(self, kind: str) -> bool:
         return any(op["op"] == kind for op in walk(self.ops))
 
@@ -211,7 +228,7 @@ def find_file(written: str, folders: Sequence[Path]) -> Path:
 def parameters_of(name: str) -> type[Schema]:
     """The parameters of a built-in workload are the arguments of its `describe` function."""
     describe = importlib.import_module(f"{workloads.__name__}.{name}").describe
-    checked = {int: Count, tuple[int, ...]: Many[Count], float: float}
+    checked = {int: Count, tuple[int, ...]: Many[Count], float: float, bool: bool}
     fields: dict[str, Any] = {
         key: (checked[hint], Field(describe.__kwdefaults__[key]))
         for key, hint in get_type_hints(describe).items()

@@ -8,6 +8,9 @@ import numpy as np
 
 from .protocol import Arrays, Task
 
+BUCKETS = 8
+GOLDEN = (5**0.5 - 1) / 2
+
 
 def inputs_of(task: Task) -> tuple[Arrays, Arrays]:
     """The first weights, and the data."""
@@ -40,3 +43,24 @@ def cut(data: Arrays, batch_size: int) -> list[Arrays]:
         {name: array[start : start + batch_size] for name, array in data.items()}
         for start in range(0, len(data["x"]), batch_size)
     ]
+
+
+def of_task(data: Arrays, task: Task) -> list[Arrays]:
+    return bucketed(data, task.batch_size) if task.bucketed else cut(data, task.batch_size)
+
+
+def bucketed(data: Arrays, batch_size: int) -> list[Arrays]:
+    """Batches of like lengths, each cut to one of a few shapes.
+
+    Their order spreads the lengths evenly, so that a short turn costs what a long one would.
+    """
+    by_length = np.argsort(data["lengths"], kind="stable")
+    batches = cut({name: array[by_length] for name, array in data.items()}, batch_size)
+    unit = -(-data["x"].shape[1] // 10)
+    for bucket in np.array_split(np.arange(len(batches)), min(BUCKETS, len(batches))):
+        steps = -(-int(batches[bucket[-1]]["lengths"].max()) // unit) * unit
+        for index in bucket:
+            batches[index]["x"] = np.ascontiguousarray(batches[index]["x"][:, :steps])
+    phase = float(np.abs(data["x"][0]).sum())
+    places = (phase + GOLDEN * np.arange(len(batches))) % 1
+    return [batches[rank] for rank in places.argsort().argsort()]

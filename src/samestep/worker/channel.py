@@ -31,6 +31,10 @@ class Channel:
         message: Json = json.loads(line)
         return message
 
+    def close(self) -> None:
+        self._in.close()
+        self._out.close()
+
     def _exit_on_hangup(self) -> None:
         """Outlive no driver, even one that was killed while this process was busy."""
         poller = select.poll()

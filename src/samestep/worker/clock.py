@@ -9,6 +9,7 @@ from time import perf_counter
 
 from . import counters
 from .channel import Channel
+from .protocol import Pace
 
 SETTLE_POLL_S = 0.005
 SETTLE_LIMIT_S = 0.5
@@ -20,12 +21,18 @@ class Clock:
     The driver orders each later turn as `{"op": "turn", "steps": n, "lead": k, "each": b}`:
     k untimed steps that refill the caches, then n timed ones. The device is waited for at both
     ends of those n, and after every step only if `each` is set. Any other order ends the loop.
+    The loop's `Pace` may lengthen both parts.
     """
 
     def __init__(
-        self, channel: Channel, wait: Callable[[], None], loss: Callable[[], float] | None = None
+        self,
+        channel: Channel,
+        wait: Callable[[], None],
+        loss: Callable[[], float] | None = None,
+        pace: Pace | None = None,
     ) -> None:
         self._channel, self._wait, self._loss = channel, wait, loss
+        self._stride, self._buffered, self._priming = pace or Pace()
         self._begin(steps=1, lead=0, each=False)
 
     def tick(self) -> bool:
@@ -36,16 +43,16 @@ class Clock:
         return self._left > 0 or self._boundary()
 
     def _begin(self, steps: int, lead: int, each: bool) -> None:
-        self._steps, self._lead, self._each = steps, lead, each
-        self._leading = lead > 0
-        self._left = lead or steps
+        self._ticks, self._lead = -(-steps // self._stride), -(-lead // self._stride)
+        self._each, self._leading = each, lead > 0
+        self._left = self._lead or self._ticks
         self._before = counters.read()
         self._stamps = [perf_counter()]
 
     def _boundary(self) -> bool:
         self._wait()
         if self._leading:
-            self._leading, self._left = False, self._steps
+            self._leading, self._left = False, self._ticks
             self._stamps = [perf_counter()]
             return True
         seconds = perf_counter() - self._stamps[0]
@@ -55,17 +62,18 @@ class Clock:
         _settle()
         self._channel.send(
             "turn",
-            steps=self._steps,
-            lead=self._lead,
+            steps=self._ticks * self._stride,
+            lead=self._lead * self._stride,
             seconds=seconds,
-            step_s=[after - before for before, after in pairwise(self._stamps)],
+            step_s=[(after - before) / self._stride for before, after in pairwise(self._stamps)],
             loss=loss,
             **used,
         )
         order = self._channel.receive()
         if order["op"] != "turn":
             return False
-        self._begin(order["steps"], order["lead"], order["each"])
+        steps, self._priming = max(order["steps"], self._priming), 0
+        self._begin(steps, max(order["lead"], self._buffered), order["each"])
         return True
 
 
@@ -73,7 +81,7 @@ def _settle() -> None:
     """Wait until this process is idle: its spinning thread pools would slow the next worker."""
     deadline = perf_counter() + SETTLE_LIMIT_S
     while perf_counter() < deadline:
-        used = time.process_time()
+        used = counters.own_seconds()
         time.sleep(SETTLE_POLL_S)
-        if time.process_time() - used < SETTLE_POLL_S / 5:
+        if counters.own_seconds() - used < SETTLE_POLL_S / 5:
             return

@@ -46,6 +46,15 @@ def peak_memory_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
 
+def resident_kb() -> float:
+    return float((_field("/proc/self/status", "VmRSS") or "0").split()[0])
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU computes in bfloat16. Emulating it is many times slower than float32."""
+    return "bf16" in _field("/proc/cpuinfo", "flags") + _field("/proc/cpuinfo", "Features")
+
+
 def versions() -> dict[str, str]:
     names = "numpy", "torch", "tensorflow", "jax", "flax", "optax", "keras"
     loaded = [sys.modules.get(name) for name in names]

@@ -20,7 +20,11 @@ def collect(backend: Backend, task: Task, weights: Arrays) -> Arrays:
     start, supplied = batch.pop("optimizer_start"), batch.pop("optimizer_gradients")
     backend.set_tf32(False)
     checked = replace(
-        task, ops=_without_dropout(task.ops), optimizer=RECORDER, batch_size=len(batch["x"])
+        task,
+        ops=_without_dropout(task.ops),
+        optimizer=RECORDER,
+        batch_size=len(batch["x"]),
+        steps_per_execution=1,  # Or the buffer would hold several steps' gradients.
     )
     trainer = backend.build(checked, weights)
     tensors = {"outputs": trainer.predict(batch)}

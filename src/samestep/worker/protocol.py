@@ -3,15 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from .meter import Meter
 
 Arrays = dict[str, np.ndarray]
 Json = dict[str, Any]
 Tick = Callable[[], bool]
 """Called at the end of each step. The loop goes on while it returns True."""
+PREFETCHED = 2
+"""The batches that a loading thread, or each loading process, keeps ready."""
+
+
+class Pace(NamedTuple):
+    """What a loop needs of its turns, so that they measure its lasting speed."""
+
+    stride: int = 1
+    """The steps between two ticks."""
+    buffered: int = 0
+    """Batches that get loaded while the loop is parked. Untimed steps use them up."""
+    priming: int = 0
+    """The steps until every shape of batch has been seen, and so compiled."""
+
+
+class Event(NamedTuple):
+    name: str
+    thread: object
+    start_s: float
+    seconds: float
+
+
+@dataclass
+class Trace:
+    operators: list[Event] = field(default_factory=list)
+    """Kernels, if a GPU ran any, and otherwise the host's operators."""
+    names: set[str] = field(default_factory=set)
+    """The names of all events."""
 
 
 class Unsupported(Exception):
@@ -38,6 +69,27 @@ class Task:
     seed: int
     inputs: str
     """The folder that holds data.npz, weights.npz and check.npz."""
+    steps_per_execution: int = 1
+    loading: str = "per_sample"
+    workers: int = 0
+    prefetch: bool = False
+    rnn: str = "auto"
+    fused_optimizer: bool = False
+    layout: str = "default"
+    allocator: str = "default"
+    flush_denormals: bool = False
+    freeze_gc: bool = False
+    padding: str = "full"
+    retain_graph: bool = False
+
+    @property
+    def bucketed(self) -> bool:
+        return self.padding == "bucket" and self.ops[0]["op"] == "masking"
+
+    @property
+    def pace(self) -> Pace:
+        buffered = (PREFETCHED + 1) * (self.workers + self.prefetch)
+        return Pace(self.steps_per_execution, buffered, priming=16 * self.bucketed)
 
     @property
     def dtype(self) -> str:
@@ -68,6 +120,12 @@ class Trainer(Protocol):
     def statistics(self) -> Arrays:
         """The running statistics of the normalisation layers."""
 
+    def meter(self, source: Any, meter: Meter) -> Any:
+        """Let `meter` see `input`, `backward`, `optimizer` and `sync`, and return the source."""
+
+    def count_rows(self, source: Any) -> int:
+        """The samples in one step, as the loop sees them."""
+
     def describe(self) -> Json:
         """`parameters`, `device`, `compiled` and `dropout_rates`, read from the live model."""
 
@@ -82,8 +140,14 @@ class Backend(Protocol):
     def optimise(self, task: Task, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
         """Apply the task's optimizer to one vector, and return it after each gradient."""
 
-    def profile(self, run: Callable[[], None]) -> set[str]:
-        """The names of the operators and kernels that `run` executed."""
+    def profile(self, task: Task) -> AbstractContextManager[Trace]:
+        """The trace holds what ran in the block once that has ended."""
+
+    def compile_counter(self) -> Callable[[], int]:
+        """A function that tells how often something was traced or compiled since this call."""
+
+    def multiplier(self, task: Task, size: int) -> Callable[[], None]:
+        """A function that multiplies two square float32 matrices, and waits for the product."""
 
     def describe(self, task: Task) -> Json:
         """`threads`, `tf32` and `device_memory_mb`, as the framework reports them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import re
@@ -13,7 +14,7 @@ from typing import cast
 
 import numpy as np
 
-from . import batches, machine, probe
+from . import batches, diagnosis, forking, machine, probe, training
 from .channel import Channel
 from .clock import Clock
 from .protocol import Backend, Json, Task, Trainer, Unsupported
@@ -32,7 +33,11 @@ def main() -> None:
     try:
         order = channel.receive()
         machine.pin(order["cores"])  # A container doesn't inherit the driver's affinity.
-        serve(channel, Task(**order["task"]))
+        task = Task(**order["task"])
+        if order.get("forks"):
+            import_backend(task)
+            forking.serve_forks(channel, main)
+        (train if order.get("train") else serve)(channel, task)
     except Exception as error:
         traceback.print_exc()
         status, reason = classify(error)
@@ -78,22 +83,21 @@ def serve(channel: Channel, task: Task) -> None:
     backend.set_tf32(task.precision == "tf32")
     trainer = backend.build(task, weights)
     source = trainer.feed(data)
+    if task.freeze_gc:
+        gc.freeze()
+        gc.set_threshold(100_000)
     channel.send(
         "built", import_s=imported - started, build_s=perf_counter() - imported, hardware=hardware
     )
     loss = trainer.loss if task.task == "train" else None
-    trainer.run(source, Clock(channel, trainer.wait, loss).tick)
+    trainer.run(source, Clock(channel, trainer.wait, loss, task.pace).tick)
     channel.send("finished", **describe(backend, task, trainer))
-
-    def one_step() -> None:
-        trainer.run(source, lambda: False)
-        trainer.wait()
-
     while True:
         order = channel.receive()
         try:
-            if order["op"] == "profile":
-                channel.send("profiled", operators=sorted(backend.profile(one_step)))
+            if order["op"] == "diagnose":
+                counts = order["steps"], order["traced"]
+                channel.send("found", **diagnosis.diagnose(backend, task, trainer, source, *counts))
             else:
                 np.savez(order["path"], allow_pickle=False, **probe.collect(backend, task, weights))
                 channel.send("probed")
@@ -101,3 +105,11 @@ def serve(channel: Channel, task: Task) -> None:
             traceback.print_exc()
             status, reason = classify(error)
             channel.send("failed", status=status, reason=reason)
+
+
+def train(channel: Channel, task: Task) -> None:
+    backend = import_backend(task)
+    backend.configure(task)
+    backend.set_tf32(task.precision == "tf32")
+    while True:
+        channel.send("trained", **training.train(backend, task, channel.receive()))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..content import Figure
 from ..results import Results
-from . import devices, memory, ratios, startup, step_time, throughput
+from . import curves, devices, memory, ratios, startup, step_time, throughput, waterfall
 from .canvas import Canvas
 
-MODULES = ratios, step_time, throughput, startup, memory, devices
+MODULES = ratios, step_time, throughput, startup, memory, devices, waterfall, curves
 
 
 def draw(results: Results, folder: Path) -> dict[str, list[Figure]]:

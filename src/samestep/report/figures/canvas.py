@@ -155,9 +155,11 @@ class Canvas:
             for along, panel in enumerate(line):
                 axes = figure.add_subplot(grid[down, along])
                 chart.draw(axes, panel.rows, self.styles)
-                axes.set_title(textwrap.fill(panel.title, 44), loc="left", fontweight="bold")
+                title = "\n".join(textwrap.fill(part, 40) for part in panel.title.split("\n"))
+                axes.set_title(title, loc="left", fontweight="bold")
         options = {"frameon": False, "handletextpad": 0.1, "columnspacing": 1.0}
-        figure.legend(keys.values(), keys, loc="outside upper center", ncols=across, **options)
+        if keys:
+            figure.legend(keys.values(), keys, loc="outside upper center", ncols=across, **options)
         return figure
 
 

@@ -14,14 +14,24 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from ..batches import cut
+from ..batches import of_task
 from ..layout import read_back
+from ..meter import Meter
 from ..protocol import Arrays, Json, Task, Tick, penalties, walk
 from . import jax_framework as framework
-from .jax_framework import configure, describe, profile, set_tf32
+from .jax_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 from .jax_layers import Network, place
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]
 
 
 def make_optimizer(spec: Json) -> optax.GradientTransformation:
@@ -80,7 +90,7 @@ class JaxTrainer:
             self.infer = jax.jit(self._infer)
 
     def feed(self, data: Arrays) -> Iterator[Arrays]:
-        batches = cut(data, self.task.batch_size)
+        batches = of_task(data, self.task)
         return cycle(jax.device_put(batches) if self.task.feed == "device" else batches)
 
     def run(self, source: Iterator[Arrays], tick: Tick) -> None:
@@ -140,6 +150,13 @@ class JaxTrainer:
         if isinstance(context.module, nn.Dropout) and context.method_name == "__call__":
             self.dropout_rates[context.module.path] = context.module.rate
         return method(*args, **kwargs)
+
+    def meter(self, source: Iterator[Arrays], meter: Meter) -> Iterator[Arrays]:
+        framework.meter_syncs(meter)
+        return meter.drawing(source)
+
+    def count_rows(self, source: Iterator[Arrays]) -> int:
+        return len(next(source)["x"])
 
     def wait(self) -> None:
         jax.block_until_ready((self.last, self.state))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
 
 from ..machine import affinity
-from ..protocol import Json, Task, Unsupported
+from ..meter import Meter
+from ..protocol import Event, Json, Task, Trace, Unsupported
+from . import xla_trace
 
 
 def configure(task: Task) -> None:
@@ -35,17 +38,41 @@ def set_tf32(allowed: bool) -> None:
         jax.config.update("jax_default_matmul_precision", "tensorfloat32" if allowed else "float32")
 
 
-def profile(run: Callable[[], None]) -> set[str]:
-    options = jax.profiler.ProfileOptions()
+@contextmanager
+def profile(task: Task) -> Iterator[Trace]:
+    trace, options = Trace(), jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory() as folder:
-        jax.profiler.start_trace(folder, profiler_options=options)
-        try:
-            run()
-        finally:
-            jax.profiler.stop_trace()
-        trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    return {event.name for plane in trace.planes for line in plane.lines for event in line.events}
+        with jax.profiler.trace(folder, profiler_options=options):
+            yield trace
+        data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    events = (
+        (
+            plane.name,
+            any(key == "hlo_op" for key, _ in event.stats),
+            Event(event.name, line.name, event.start_ns / 1e9, event.duration_ns / 1e9),
+        )
+        for plane in data.planes
+        for line in plane.lines
+        for event in line.events
+    )
+    xla_trace.fill(trace, events)
+
+
+def compile_counter() -> Callable[[], int]:
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, _, **__: events.append(name))
+    return lambda: sum(name.endswith("jaxpr_to_mlir_module_duration") for name in events)
+
+
+def multiplier(task: Task, size: int) -> Callable[[], None]:
+    matrix = jax.numpy.ones((size, size), "float32")
+    return lambda: jax.block_until_ready(matrix @ matrix)
+
+
+def meter_syncs(meter: Meter) -> None:
+    array = type(jax.numpy.zeros(()))
+    meter.wrap("sync", array, "item", "tolist", "__array__", "__float__", "__int__", "__bool__")
 
 
 def describe(task: Task) -> Json:

@@ -7,12 +7,22 @@ from typing import Any
 
 import jax
 
+from ..meter import Meter
 from ..protocol import Arrays, Task, Tick
 from . import jax_framework
-from .jax_framework import configure, describe, profile, set_tf32
+from .jax_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 from .keras_trainer import KerasTrainer, optimise
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]
 
 
 class KerasJaxTrainer(KerasTrainer):
@@ -58,6 +68,13 @@ class KerasJaxTrainer(KerasTrainer):
             return loss
 
         return train if self.task.task == "train" else lambda x, y: forward(self.state, x)
+
+    def meter_parts(self, meter: Meter) -> None:
+        jax_framework.meter_syncs(meter)
+        if self.task.loop == "fit":  # Keras draws each batch inside its step function.
+            name = "train_function" if self.task.task == "train" else "predict_function"
+            step = getattr(self.model, name).unticked
+            setattr(self.model, name, lambda state, source: step(state, meter.drawing(source)))
 
     def wait(self) -> None:
         jax.block_until_ready(self.last)

@@ -59,18 +59,19 @@ def make_model(task: Task) -> tuple[keras.Model, dict[str, keras.Variable]]:
             if op["op"] == "residual":
                 x = layers.Add()([sequence(op["body"], x), sequence(op["shortcut"], x)])
                 continue
-            layer = _layer(op)
+            layer = _layer(op, task)
             x = layer(x, x) if op["op"] == "attention" else layer(x)
             names = (f"{op['name']}/{name}" for name in op["weights"])
             variables.update(zip(names, layer.weights, strict=True))
         return x
 
     tokens = task.ops[0]["op"] == "embedding"
-    inputs = keras.Input(tuple(task.input), dtype="int32" if tokens else task.dtype)
+    shape = (None, *task.input[1:]) if task.bucketed else tuple(task.input)
+    inputs = keras.Input(shape, dtype="int32" if tokens else task.dtype)
     return keras.Model(inputs, sequence(task.ops, inputs)), variables
 
 
-def _layer(op: Json) -> layers.Layer:
+def _layer(op: Json, task: Task) -> layers.Layer:
     def arguments(*names: str) -> Json:
         return {name: op[name] for name in names}
 
@@ -101,6 +102,7 @@ def _layer(op: Json) -> layers.Layer:
                 **arguments("units", "return_sequences"),
                 **BLANK,
                 recurrent_initializer="zeros",
+                use_cudnn={"stepwise": False, "fused": task.device == "gpu"}.get(task.rnn, "auto"),
                 kernel_regularizer=l2("kernel"),
                 recurrent_regularizer=l2("recurrent_kernel"),
             )

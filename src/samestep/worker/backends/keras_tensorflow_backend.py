@@ -7,12 +7,30 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..batches import of_task
+from ..meter import Meter
 from ..protocol import Arrays, Json, Task
 from . import tensorflow_framework
 from .keras_trainer import KerasTrainer, optimise
-from .tensorflow_framework import configure, describe, profile, set_tf32
+from .tensorflow_framework import (
+    compile_counter,
+    configure,
+    describe,
+    multiplier,
+    profile,
+    set_tf32,
+)
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]
 
 
 class KerasTensorflowTrainer(KerasTrainer):
@@ -37,6 +55,11 @@ class KerasTensorflowTrainer(KerasTrainer):
             if by_hand:
                 samples = tf.data.Dataset.from_tensor_slices(pair).shuffle(len(data["x"]))
                 batches = samples.batch(size, drop_remainder=True)
+            elif self.task.bucketed:
+                pairs = [(batch["x"], batch["y"]) for batch in of_task(data, self.task)]
+                shapes = (size, None, pair[0].shape[-1]), (size, *pair[1].shape[1:])
+                specs = tuple(map(tf.TensorSpec, shapes, (array.dtype for array in pair)))
+                batches = tf.data.Dataset.from_generator(lambda: pairs, output_signature=specs)
             else:
                 # `fit` would wrap a generator in tf.data, and call into Python for every batch.
                 stacked = tuple(array.reshape(-1, size, *array.shape[1:]) for array in pair)
@@ -63,6 +86,16 @@ class KerasTensorflowTrainer(KerasTrainer):
         if model.run_eagerly:
             return lambda x, y: step(tf.convert_to_tensor(x), tf.convert_to_tensor(y))
         return tf.function(step, jit_compile=model.jit_compile)
+
+    def meter_parts(self, meter: Meter) -> None:
+        reads = "numpy", "__array__", "__float__", "__int__", "__bool__"
+        meter.wrap("sync", type(tf.constant(0)), *reads)
+        if self.task.loop == "fit":
+            iterator = type(iter(tf.data.Dataset.range(1)))
+            meter.wrap("input", iterator, "get_next", "get_next_as_optional", "__next__")
+        if self.model.run_eagerly:
+            meter.wrap("backward", tf.GradientTape, "gradient")
+            meter.wrap("optimizer", type(self.optimizer), "apply")
 
     def wait(self) -> None:
         tensorflow_framework.wait(self.task)

@@ -3,21 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 import torch
 
-from ..protocol import Arrays, Task, Tick
+from ..meter import Meter
+from ..protocol import Arrays, Task, Tick, Unsupported
 from . import torch_framework
 from .keras_trainer import KerasTrainer, optimise
-from .torch_framework import configure, describe, profile, set_tf32
+from .torch_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]
 
 
 class KerasTorchTrainer(KerasTrainer):
     framework = torch_framework
+
+    def __init__(self, task: Task, weights: Arrays) -> None:
+        super().__init__(task, weights)
+        for layer in self.network.layers if task.rnn == "fused" else ():
+            both = isinstance(layer, keras.layers.Bidirectional)
+            for rnn in (layer.forward_layer, layer.backward_layer) if both else (layer,):
+                if isinstance(rnn, keras.layers.RNN):
+                    rnn.inner_loop = partial(_in_one_call, rnn)
 
     def run(self, source: Any, tick: Tick) -> None:
         with torch_framework.known_limits():
@@ -29,7 +48,7 @@ class KerasTorchTrainer(KerasTrainer):
         def train(x: Any, y: Any) -> Any:
             self.model.zero_grad()
             loss = self.loss_function(y, self.model(x, training=True)) + sum(self.model.losses)
-            loss.backward()
+            loss.backward(retain_graph=self.task.retain_graph)
             with torch.no_grad():
                 self.optimizer.apply([variable.value.grad for variable in variables], variables)
             return loss.detach()
@@ -43,11 +62,40 @@ class KerasTorchTrainer(KerasTrainer):
             step = torch.compile(step)
         return lambda x, y: step(keras.ops.convert_to_tensor(x), keras.ops.convert_to_tensor(y))
 
+    def meter_parts(self, meter: Meter) -> None:
+        from keras.src.backend.torch.trainer import TorchEpochIterator
+
+        meter.wrap("input", TorchEpochIterator, "__next__")
+        if not self.model.jit_compile:  # Wrapping anything inside would make it compile again.
+            torch_framework.meter_eager(meter, type(self.optimizer), "apply")
+
     def wait(self) -> None:
         torch_framework.wait(torch_framework.device_of(self.task))
 
     def compiled(self) -> str:
         return "torch.compile" if self.model.jit_compile else "eager"
+
+
+def _in_one_call(
+    rnn: Any, sequences: Any, initial_state: list[Any], mask: Any, training: bool = False
+) -> tuple[Any, Any, list[Any]]:
+    """Keras's loop over time as one call of torch's kernel. Only padding at the end is masked."""
+    cell, is_lstm = rnn.cell, isinstance(rnn, keras.layers.LSTM)
+    weights = cell.kernel, cell.recurrent_kernel, cell.bias
+    kernel, recurrent, bias = (one.value.to(sequences.dtype) for one in weights)
+    if rnn.go_backwards:
+        if mask is not None:
+            raise Unsupported("a bidirectional layer would read the padding first")
+        sequences = sequences.flip(1)
+    tensors = [kernel.T, recurrent.T, *((bias, torch.zeros_like(bias)) if is_lstm else bias)]
+    if not is_lstm:  # Keras's gates are z, r, h, and torch's r, z, n.
+        tensors = [torch.cat([one.chunk(3)[gate] for gate in (1, 0, 2)]) for one in tensors]
+    states = [state[None] for state in initial_state]
+    options = True, 1, 0.0, torch.is_grad_enabled(), False, True
+    run, start = (torch.lstm, states) if is_lstm else (torch.gru, states[0])
+    outputs, *ends = run(sequences, start, [one.contiguous() for one in tensors], *options)
+    last = ends[0][0] if mask is None else outputs[torch.arange(len(mask)), mask.sum(1) - 1]
+    return last, outputs, [end[0] for end in ends]
 
 
 def build(task: Task, weights: Arrays) -> KerasTorchTrainer:

@@ -11,7 +11,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..batches import cut
+from ..batches import of_task
+from ..meter import Meter
 from ..protocol import Arrays, Json, Task, Tick, Unsupported, is_statistic
 from .keras_layers import LOSSES, Poisson, make_model, make_optimizer
 
@@ -47,7 +48,7 @@ class KerasTrainer(ABC):
         if task.loss == "poisson_residual":
             self.model = Poisson(self.network, self.framework.curvature)
         self.optimizer, self.loss_function = make_optimizer(task.optimizer), LOSSES[task.loss]()
-        options = self.compile_options()
+        options = self.compile_options() | {"steps_per_execution": task.steps_per_execution}
         self.model.compile(self.optimizer, self.loss_function, **options)
         if options.get("jit_compile") is True and not self.model.jit_compile:
             raise Unsupported("Keras refuses jit_compile for this model")
@@ -68,10 +69,27 @@ class KerasTrainer(ABC):
     @abstractmethod
     def compiled(self) -> str: ...
 
+    @abstractmethod
+    def meter_parts(self, meter: Meter) -> None:
+        """What `Trainer.meter` does, but for a hand loop's source."""
+
+    def meter(self, source: Any, meter: Meter) -> Any:
+        self.meter_parts(meter)
+        return meter.drawing(source) if self.task.loop == "hand" else source
+
+    def count_rows(self, source: Any) -> int:
+        if self.task.loop == "hand":
+            return len(next(iter(source))[0])
+        self.run(source, lambda: False)
+        if self.task.task == "infer":
+            return len(self.result()) // self.task.steps_per_execution
+        # The loss's running mean counts every sample that `fit` has put through the model.
+        return round(float(_numpy(self.model.metrics[0].count))) // self.task.steps_per_execution
+
     def feed(self, data: Arrays) -> Any:
         if self.task.feed == "loader":
             return data
-        batches = [(batch["x"], batch["y"]) for batch in cut(data, self.task.batch_size)]
+        batches = [(batch["x"], batch["y"]) for batch in of_task(data, self.task)]
         if self.task.feed == "device":
             batches = keras.tree.map_structure(keras.ops.convert_to_tensor, batches)
         return (batch for batch in cycle(batches))  # `fit` takes a generator, and no iterator.

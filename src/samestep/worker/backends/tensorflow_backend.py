@@ -4,6 +4,24 @@ TensorFlow's own layers and optimizers are Keras's, so this is Keras on TensorFl
 defaults for `loop` and `compile` (see `study.backends`).
 """
 
-from .keras_tensorflow_backend import build, configure, describe, optimise, profile, set_tf32
+from .keras_tensorflow_backend import (
+    build,
+    compile_counter,
+    configure,
+    describe,
+    multiplier,
+    optimise,
+    profile,
+    set_tf32,
+)
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from ..machine import affinity
-from ..protocol import Json, Task
+from ..protocol import Event, Json, Task, Trace
+from . import xla_trace
+
+EAGER = "EagerLocalExecute: "
 
 
 def configure(task: Task) -> None:
@@ -40,20 +45,54 @@ def set_tf32(allowed: bool) -> None:
     tf.config.experimental.enable_tensor_float_32_execution(allowed)
 
 
-def profile(run: Callable[[], None]) -> set[str]:
+@contextmanager
+def profile(task: Task) -> Iterator[Trace]:
     from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
+    trace = Trace()
     with tempfile.TemporaryDirectory() as folder:
         every_op = tf.profiler.experimental.ProfilerOptions(host_tracer_level=3)
         with tf.profiler.experimental.Profile(folder, every_op):
-            run()
-        trace = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
-    return {
-        plane.event_metadata[event.metadata_id].name
-        for plane in trace.planes
-        for line in plane.lines
-        for event in line.events
-    }
+            yield trace
+        data = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
+    xla_trace.fill(trace, (found for plane in data.planes for found in _events(plane)))
+
+
+def _events(plane: Any) -> Iterator[tuple[str, bool, Event]]:
+    """A graph's operator has its type as its display name, and one of XLA's has an `hlo_op`."""
+    hlo = {key for key, stat in plane.stat_metadata.items() if stat.name == "hlo_op"}
+    for line in plane.lines:
+        for event in line.events:
+            about = plane.event_metadata[event.metadata_id]
+            is_operator = about.display_name or any(s.metadata_id in hlo for s in event.stats)
+            is_operator = is_operator or about.name.startswith(EAGER)
+            times = line.timestamp_ns / 1e9 + event.offset_ps / 1e12, event.duration_ps / 1e12
+            name = (about.display_name or about.name).removeprefix(EAGER)
+            yield plane.name, bool(is_operator), Event(name, f"{line.name} {line.id}", *times)
+
+
+def compile_counter() -> Callable[[], int]:
+    """Counts the graphs that are traced, of which one function may have several."""
+    graph, made = tf.__internal__.FuncGraph, []
+    construct = graph.__init__
+
+    def counting(*arguments: Any, **options: Any) -> None:
+        made.append(1)
+        construct(*arguments, **options)
+
+    graph.__init__ = counting
+    return made.__len__
+
+
+def multiplier(task: Task, size: int) -> Callable[[], None]:
+    with tf.device(device_of(task)):
+        matrix = tf.ones((size, size), "float32")
+
+    def multiply() -> None:
+        tf.matmul(matrix, matrix)
+        wait(task)
+
+    return multiply
 
 
 def describe(task: Task) -> Json:

@@ -12,35 +12,49 @@ import torch
 import torch._dynamo  # Every optimizer imports it: count that as import time, not as build time.
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import DataLoader, TensorDataset
 
-from ..batches import cut
+from ..batches import of_task
 from ..layout import read_back
+from ..meter import Meter
 from ..protocol import Arrays, Json, Task, Tick, penalties
 from . import torch_framework as framework
-from .torch_framework import configure, describe, profile, set_tf32
+from .torch_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 from .torch_layers import Network
+from .torch_loading import shuffled
 
-__all__ = ["build", "configure", "describe", "optimise", "profile", "set_tf32"]
+__all__ = [
+    "build",
+    "compile_counter",
+    "configure",
+    "describe",
+    "multiplier",
+    "optimise",
+    "profile",
+    "set_tf32",
+]
 
 
-def make_optimizer(spec: Json, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+def make_optimizer(task: Task, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+    spec, optim = task.optimizer, torch.optim
     name, rate = spec["name"], spec["learning_rate"]
+    # These two have no fused kernel, and get the one that takes all tensors at once.
+    kernel = "foreach" if name in ("rmsprop", "adadelta") else "fused"
+    options = {kernel: True} if task.fused_optimizer else {}
     if name == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=spec["momentum"])
+        return optim.SGD(parameters, rate, momentum=spec["momentum"], **options)
     if name == "rmsprop":
-        return torch.optim.RMSprop(parameters, rate, alpha=spec["rho"], eps=spec["epsilon"])
+        return optim.RMSprop(parameters, rate, alpha=spec["rho"], eps=spec["epsilon"], **options)
     if name == "adadelta":
-        return torch.optim.Adadelta(parameters, rate, rho=spec["rho"], eps=spec["epsilon"])
-    betas = spec["beta_1"], spec["beta_2"]
+        return optim.Adadelta(parameters, rate, rho=spec["rho"], eps=spec["epsilon"], **options)
+    moments = (spec["beta_1"], spec["beta_2"]), spec["epsilon"]
     if name == "adamw":
-        return torch.optim.AdamW(parameters, rate, betas, spec["epsilon"], spec["weight_decay"])
-    return torch.optim.Adam(parameters, rate, betas, spec["epsilon"])
+        return optim.AdamW(parameters, rate, *moments, spec["weight_decay"], **options)
+    return optim.Adam(parameters, rate, *moments, **options)
 
 
 def optimise(task: Task, start: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
     vector = torch.tensor(start, device=framework.device_of(task), requires_grad=True)
-    optimizer, history = make_optimizer(task.optimizer, [vector]), []
+    optimizer, history = make_optimizer(task, [vector]), []
     for gradient in gradients:
         vector.grad = torch.tensor(gradient, device=vector.device)
         optimizer.step()
@@ -56,7 +70,9 @@ class TorchTrainer:
     def __init__(self, task: Task, weights: Arrays) -> None:
         self.task, self.device = task, framework.device_of(task)
         self.shapes = {name: value.shape for name, value in weights.items()}
-        self.network = Network(task.ops).to(self.device, getattr(torch, task.dtype))
+        self.network = Network(task.ops, task.rnn).to(self.device, getattr(torch, task.dtype))
+        if task.layout == "channels_last":
+            self.network.to(memory_format=torch.channels_last)
         tensors = self.network.tensors()
         with torch.no_grad():
             for index, value in self.network.place(weights).items():
@@ -68,7 +84,7 @@ class TorchTrainer:
             if names[0] in factors
         ]
         self.trained = [p for p in self.network.parameters() if p.requires_grad]
-        self.optimizer = make_optimizer(task.optimizer, self.trained)
+        self.optimizer = make_optimizer(task, self.trained)
         self.model = torch.compile(self.network) if task.compile == "true" else self.network
         self.ends = torch.tensor([[0.0], [1.0]]).to(tensors[0])
         self.precision: AbstractContextManager[Any] = nullcontext()
@@ -76,13 +92,10 @@ class TorchTrainer:
             self.precision = torch.autocast(self.device.type, torch.bfloat16)
 
     def feed(self, data: Arrays) -> Iterator[Any]:
-        tensors = self._tensors(data)
         if self.task.feed == "loader":
-            return _epochs(DataLoader(TensorDataset(*tensors), self.task.batch_size, shuffle=True))
-        if self.task.feed == "device":
-            tensors[:2] = [tensor.to(self.device) for tensor in tensors[:2]]
-        named: Any = dict(zip(("x", "y", "lengths"), tensors, strict=False))
-        return cycle([tuple(batch.values()) for batch in cut(named, self.task.batch_size)])
+            return shuffled(self.task, self._tensors(data, self.task.loading == "resident"))
+        batches = of_task(data, self.task)
+        return cycle([self._tensors(batch, self.task.feed == "device") for batch in batches])
 
     def run(self, source: Iterator[Any], tick: Tick) -> None:
         training = self.task.task == "train"
@@ -101,7 +114,7 @@ class TorchTrainer:
             loss = self._loss(x, y, lengths)
         for tensor, factor in self.penalised:
             loss = loss + factor * tensor.square().sum()
-        loss.backward()
+        loss.backward(retain_graph=self.task.retain_graph)
         self.optimizer.step()
         return loss.detach()
 
@@ -120,13 +133,23 @@ class TorchTrainer:
             return functional.binary_cross_entropy_with_logits(outputs, y)
         return functional.mse_loss(outputs, y)
 
-    def _tensors(self, data: Arrays) -> list[Tensor]:
+    def _tensors(self, data: Arrays, on_device: bool = False) -> list[Tensor]:
         x = np.moveaxis(data["x"], -1, 1) if self.network.takes_channels_first else data["x"]
         # Through one axis, so that a single channel's strides don't read as channels-last.
         arrays = [x.reshape(-1).reshape(x.shape), data["y"]]
         arrays += [data["lengths"]] if "lengths" in data else []
         tensors = [torch.from_numpy(array) for array in arrays]
-        return [tensor if tensor.is_floating_point() else tensor.long() for tensor in tensors]
+        tensors = [tensor if tensor.is_floating_point() else tensor.long() for tensor in tensors]
+        if on_device:  # The lengths stay on the host, where packing needs them.
+            tensors[:2] = [tensor.to(self.device) for tensor in tensors[:2]]
+        return tensors
+
+    def meter(self, source: Iterator[Any], meter: Meter) -> Iterator[Any]:
+        framework.meter_eager(meter, type(self.optimizer), "step")
+        return meter.drawing(source)
+
+    def count_rows(self, source: Iterator[Any]) -> int:
+        return len(next(source)[0])
 
     def wait(self) -> None:
         framework.wait(self.device)
@@ -158,11 +181,6 @@ class TorchTrainer:
             "compiled": "eager" if self.model is self.network else "torch.compile",
             "dropout_rates": [m.p for m in self.network.modules() if isinstance(m, nn.Dropout)],
         }
-
-
-def _epochs(loader: DataLoader) -> Iterator[Any]:
-    while True:
-        yield from loader
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 
 import torch
 
-from ..protocol import Json, Task, Unsupported
+from ..meter import Meter
+from ..protocol import Event, Json, Task, Trace, Unsupported
 
 
 def configure(task: Task) -> None:
     if task.device == "gpu" and not torch.cuda.is_available():
         raise RuntimeError("torch finds no GPU, and a GPU cell never runs on the CPU")
+    if task.flush_denormals:  # Before the pool's threads start, since they inherit it.
+        torch.set_flush_denormal(True)
     if task.threads:
         torch.set_num_threads(task.threads)
     torch.manual_seed(task.seed)
@@ -36,11 +39,41 @@ def set_tf32(allowed: bool) -> None:
     torch.backends.cudnn.allow_tf32 = allowed
 
 
-def profile(run: Callable[[], None]) -> set[str]:
-    # Operators are recorded on the host, also those that launch kernels on a GPU.
-    with torch.autograd.profiler.profile() as profiler:
-        run()
-    return {event.name() for event in profiler.kineto_results.events()}
+@contextmanager
+def profile(task: Task) -> Iterator[Trace]:
+    trace, device = Trace(), "cuda" if task.device == "gpu" else None
+    with torch.autograd.profiler.profile(use_device=device, use_kineto=True) as profiler:
+        yield trace
+    on_host, on_card = [], []
+    for one in profiler.kineto_results.events():
+        event = Event(
+            one.name(), one.start_thread_id(), one.start_ns() / 1e9, one.duration_ns() / 1e9
+        )
+        trace.names.add(event.name)
+        if one.device_type() != torch.autograd.DeviceType.CPU:
+            on_card += [] if one.is_user_annotation() else [event]
+        elif event.name.startswith(("aten::", "mkldnn::", "CompiledFunction", "Torch-Compiled")):
+            on_host.append(event)
+    trace.operators += on_card or on_host
+
+
+def compile_counter() -> Callable[[], int]:
+    from torch._dynamo.utils import counters
+
+    before = counters["stats"]["unique_graphs"]
+    return lambda: counters["stats"]["unique_graphs"] - before
+
+
+def multiplier(task: Task, size: int) -> Callable[[], None]:
+    matrix = torch.ones(size, size, device=device_of(task))
+    product = torch.empty_like(matrix)
+    return lambda: wait(torch.mm(matrix, matrix, out=product).device)
+
+
+def meter_eager(meter: Meter, optimizer: type, update: str) -> None:
+    meter.wrap("backward", torch.Tensor, "backward")
+    meter.wrap("optimizer", optimizer, update)
+    meter.wrap("sync", torch.Tensor, "item", "numpy", "tolist", "__float__", "__int__", "__bool__")
 
 
 def describe(task: Task) -> Json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
-from ..protocol import Arrays, Json, paddings
+from ..protocol import Arrays, Json, Unsupported, paddings
 
 Move = Callable[[np.ndarray], np.ndarray]
 ACTIVATIONS = {
@@ -42,17 +42,42 @@ class Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
-class Recurrent(nn.Module):
-    def __init__(self, rnn: nn.RNNBase, return_sequences: bool) -> None:
-        super().__init__()
-        self.rnn, self.return_sequences = rnn, return_sequences
+class Padded(NamedTuple):
+    """Sequences that stay padded, since packing them rules out the fused kernel on a CPU."""
 
-    def forward(self, x: Tensor | PackedSequence) -> Tensor | PackedSequence:
-        sequences, state = self.rnn(x)
+    values: Tensor
+    lengths: Tensor
+
+
+class Recurrent(nn.Module):
+    def __init__(self, rnn: nn.RNNBase, return_sequences: bool, stepwise: bool) -> None:
+        super().__init__()
+        self.rnn, self.return_sequences, self.stepwise = rnn, return_sequences, stepwise
+
+    def forward(self, x: Tensor | PackedSequence | Padded) -> Tensor | PackedSequence | Padded:
+        if isinstance(x, Padded):
+            return self._padded(x)
+        sequences, state = self._unfused(x) if self.stepwise else self.rnn(x)
         if self.return_sequences:
             return sequences
         last = state[0] if isinstance(state, tuple) else state
         return torch.cat((last[0], last[1]), 1) if self.rnn.bidirectional else last[0]
+
+    def _padded(self, x: Padded) -> Tensor | Padded:
+        if self.rnn.bidirectional:
+            raise Unsupported("a bidirectional layer would read the padding first")
+        sequences = self.rnn(x.values)[0]
+        if self.return_sequences:
+            return Padded(sequences, x.lengths)
+        return sequences[torch.arange(len(sequences)), x.lengths - 1]
+
+    def _unfused(self, x: Tensor | PackedSequence) -> Any:
+        library = torch.backends.cudnn if x.data.is_cuda else torch.backends.mkldnn
+        library.enabled = False
+        try:
+            return self.rnn(x)
+        finally:
+            library.enabled = True
 
 
 class SelfAttention(nn.Module):
@@ -89,22 +114,24 @@ class SameAveragePool(nn.Module):
 class Network(nn.Module):
     """`sources` says how each of our weights becomes one of torch's."""
 
-    def __init__(self, ops: list[Json]) -> None:
+    def __init__(self, ops: list[Json], rnn: str) -> None:
         super().__init__()
         first = next((op["op"] for op in ops if op["op"] not in ("dropout", "activation")), "")
         # A torch user keeps images channels-first from the start, and pays for no transpose.
         self.takes_channels_first = first in SPATIAL or (
             first == "residual" and ops[0].get("body", ops)[0]["op"] in SPATIAL
         )
-        builder = _Builder(self.takes_channels_first)
+        builder = _Builder(self.takes_channels_first, stepwise=rnn == "stepwise")
         layers = builder.sequence(ops)
         self.layers = nn.Sequential(*layers, *builder.channels(first=False))
-        self.sources = builder.sources
+        self.sources, self.packs = builder.sources, rnn != "fused"
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        if lengths is not None:
-            x = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
-        return self.layers(x)
+        if lengths is None:
+            return self.layers(x)
+        if self.packs:
+            return self.layers(pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+        return self.layers(Padded(x, lengths))
 
     def place(self, weights: Arrays) -> dict[int, np.ndarray]:
         """Our weights in torch's layout, by their index in `sources`."""
@@ -118,8 +145,8 @@ class Network(nn.Module):
 
 
 class _Builder:
-    def __init__(self, channels_first: bool) -> None:
-        self.channels_first = channels_first
+    def __init__(self, channels_first: bool, stepwise: bool) -> None:
+        self.channels_first, self.stepwise = channels_first, stepwise
         self.flattened: list[int] | None = None
         self.sources: list[tuple[nn.Module, str, list[str], Move]] = []
 
@@ -261,7 +288,7 @@ class _Builder:
             else:
                 self.load(op, rnn, f"bias_ih_{theirs}", f"{ours}bias", move=lambda b: gates(b[0]))
                 self.load(op, rnn, f"bias_hh_{theirs}", f"{ours}bias", move=lambda b: gates(b[1]))
-        return [*self.channels(first=False), Recurrent(rnn, op["return_sequences"])]
+        return [*self.channels(first=False), Recurrent(rnn, op["return_sequences"], self.stepwise)]
 
     def attention(self, op: Json) -> list[nn.Module]:
         layer = SelfAttention(op["input"][-1], op["num_heads"])

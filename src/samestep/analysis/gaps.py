@@ -1,0 +1,33 @@
+"""Chooses the cells to explain."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from math import log
+from typing import NamedTuple
+
+
+class Pair(NamedTuple):
+    """One row of a head-to-head, with its cells' ids."""
+
+    cell: str
+    baseline: str
+    ratio: float | None
+    verdict: str
+
+
+def choose(pairs: Iterable[Pair], explain: str) -> dict[str, tuple[str, ...]]:
+    """By each slower cell, the faster ones. Only a gap with a verdict counts, and largest first.
+
+    With `all`, the faster cells follow without rivals, so that each is ranked at its best.
+    """
+    rivals: dict[str, list[str]] = defaultdict(list)
+    gaps = [pair for pair in pairs if pair.verdict in ("slower", "faster")]
+    for pair in sorted(gaps, key=lambda one: -abs(log(one.ratio or 1))):
+        slower, faster = pair[:2] if pair.verdict == "slower" else pair[1::-1]
+        rivals[slower].append(faster)
+    chosen = {cell: tuple(faster) for cell, faster in rivals.items()}
+    if explain != "all":
+        return dict(list(chosen.items())[: int(explain)])
+    return chosen | {one: () for faster in rivals.values() for one in faster if one not in chosen}

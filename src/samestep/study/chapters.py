@@ -1,0 +1,90 @@
+"""The config's `chapters`: what somebody reported, and how each explanation is put to the test."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from .schema import Count, Many, Name, OneOf, Schema
+from .settings import Device, Settings
+
+TO_TARGET = "samples_to_target", "seconds_to_target"
+RATIOS = "time", *TO_TARGET
+EXACT = "rnn_kernel", "compiled", "rows_per_step", "recompiles"
+MEASURED = (
+    *("input_share", "backward_share", "optimizer_share", "gc_share", "operator_share"),
+    *("host_syncs_per_step", "page_faults_per_step", "growth_kb_per_step", "drift"),
+    *("first_step_s", "peak_share", "gpu_utilisation_percent", "device_memory_mb"),
+)
+Measure = Annotated[str, OneOf(*RATIOS, *EXACT, *MEASURED)]
+Bound = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class CellChoice(Settings):
+    """A claim's `of` or `over`: a name in `backends`, or these keys and any setting of a cell."""
+
+    backend: Name
+    """A name in `backends`."""
+    workload: Name | None = None
+    """A name in `workloads`. Default: the chapter's."""
+    batch_size: Count | None = None
+    """Default: the first that the workload is measured at."""
+    device: Device = "cpu"
+    """An absent device makes the claim not testable."""
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"backend": value} if isinstance(value, str) else value
+
+
+class Claim(Schema):
+    """An entry of a chapter's `claims`. It holds if the measure meets the one bound given."""
+
+    says: str
+    """The claim in words."""
+    measure: Measure = "time"
+    """The first three are ratios of `of` to `over`; `time` is per sample. The others are columns of
+    cells.csv, for `of` alone."""
+    of: CellChoice | None = None
+    """The cell that the claim is about."""
+    over: CellChoice | None = None
+    """The cell that a ratio refers to."""
+    at_least: Bound | None = None
+    """A lower bound."""
+    at_most: Bound | None = None
+    """An upper bound."""
+    equals: str | None = None
+    """The value that the column has."""
+    other_than: str | None = None
+    """A value that the column doesn't have."""
+    untestable: str | None = None
+    """Why no cell can test the claim. It takes the place of all keys but `says`."""
+
+    @model_validator(mode="after")
+    def _decidable(self) -> Self:
+        bounds = self.at_least, self.at_most, self.equals, self.other_than
+        given = sum(bound is not None for bound in bounds)
+        if self.untestable:
+            if self.of or self.over or given:
+                raise ValueError("an untestable claim has no cells and no bound. Remove them.")
+        elif not self.of or given != 1:
+            raise ValueError("give `of`, and one of at_least, at_most, equals and other_than.")
+        elif (self.measure in RATIOS) != bool(self.over):
+            raise ValueError(f"`over` goes with {', '.join(RATIOS)}, and each of them needs it.")
+        elif (self.measure in EXACT) == (self.equals is None and self.other_than is None):
+            raise ValueError(f"use equals or other_than for {', '.join(EXACT)}, and only for them.")
+        return self
+
+
+class Chapter(Schema):
+    """An entry of `chapters`: a section of the report that tests what somebody reported."""
+
+    title: Name
+    """Its heading."""
+    workload: Name
+    """A name in `workloads`."""
+    reported: str = ""
+    """What was reported, to stand beside what is measured."""
+    claims: Many[Claim]
+    """The claims, each of which gets a verdict."""
