@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -34,41 +34,38 @@ for _ in range(200):
 """
 
 
-def itself(folder: Path, tries: int | None, keep: Path | None, settings: HeadToHead) -> None:
+def itself(folder: Path, tries: int | None, keep: Path | None) -> None:
     pair = contenders(WORKLOAD, TWINS, folder)
-    found = [compare(pair, settings, keep) for _ in range(tries or 20)]
+    found = [compare(pair, HeadToHead(), keep) for _ in range(tries or 20)]
     called = sum(one["verdict"] in ("slower", "faster") for one in found)
     error = median(abs(one["ratio"] - 1) for one in found)
     print(f"called slower or faster: {called} of {len(found)}; median error {error:.1%}")
     print(f"longest comparison: {max(one['seconds'] for one in found):.0f} s")
 
 
-def planted(folder: Path, tries: int | None, keep: Path | None, settings: HeadToHead) -> None:
+def planted(folder: Path, tries: int | None, keep: Path | None) -> None:
     pair = contenders(WORKLOAD, TWINS, folder)
-    a = with_worker(pair["a"], folder / "slowed", HERE / "slowed_worker.py")
-    slowed = replace(a.entrant, task=replace(a.entrant.task, seed=1))
-    pair = {"a": a, "b": replace(pair["b"], entrant=slowed)}
-    settings = settings.model_copy(update={"budget_seconds": 170})
-    found = [compare(pair, settings, keep) for _ in range(tries or 10)]
+    pair["b"] = with_worker(pair["b"], folder / "slowed", HERE / "slowed_worker.py")
+    found = [compare(pair, HeadToHead(budget_seconds=170), keep) for _ in range(tries or 10)]
     print(f"found: {sum(one['verdict'] == 'slower' for one in found)} of {len(found)}")
     print(f"median ratio: {median(one['ratio'] for one in found):.3f}")
     print(f"longest comparison: {max(one['seconds'] for one in found):.0f} s")
 
 
-def busy(folder: Path, tries: int | None, keep: Path | None, settings: HeadToHead) -> None:
+def busy(folder: Path, tries: int | None, keep: Path | None) -> None:
     pair = contenders(WORKLOAD, ["tensorflow", "torch"], folder)
-    quiet = compare(pair, settings, keep)["ratio"]
+    quiet = compare(pair, HeadToHead(), keep)["ratio"]
     for burst_s in (0.3, 3, 20)[:tries]:
         with subprocess.Popen([sys.executable, "-c", BUSY_A_THIRD, str(burst_s)]) as other:
             try:
-                found = compare(pair, settings, keep)
+                found = compare(pair, HeadToHead(), keep)
             finally:
                 other.kill()
         flagged = ", flagged" * (found["verdict"] == "noisy")
         print(f"bursts of {burst_s} s: {found['ratio'] / quiet - 1:+.0%} from quiet{flagged}")
 
 
-def with_pyperf(folder: Path, tries: int | None, keep: Path | None, settings: HeadToHead) -> None:
+def with_pyperf(folder: Path, tries: int | None, keep: Path | None) -> None:
     entrant = contenders(WORKLOAD, ["torch"], folder)["torch"].entrant
     shutil.copytree(WORKER, folder / "samestep_worker")
     shutil.copytree(Path(pyperf.__file__).parent, folder / "pyperf")
@@ -97,8 +94,6 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tries", type=int)
     parser.add_argument("--keep", type=Path, help="a folder for the raw rounds")
-    parser.add_argument("--no-fork", action="store_true", help="as for two frameworks")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        settings = HeadToHead(fork=not arguments.no_fork)
-        parts[arguments.part](Path(scratch), arguments.tries, arguments.keep, settings)
+        parts[arguments.part](Path(scratch), arguments.tries, arguments.keep)

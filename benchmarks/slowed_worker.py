@@ -1,12 +1,9 @@
-"""The worker with a planted slow-down, in cells whose seed is 1.
-
-After each step it spins for 15% of that step's time.
-"""
+"""The worker with a planted slow-down: after each step it spins for 15% of that step's time."""
 
 from time import perf_counter
 
-from . import serve
 from .clock import Clock
+from .serve import main
 
 SLOW_DOWN = 0.15
 tick, resumed = Clock.tick, None
@@ -23,11 +20,5 @@ def slowed_tick(clock: Clock) -> bool:
     return go_on
 
 
-def serve_cell(channel, task, usual=serve.serve):
-    if task.seed == 1:
-        Clock.tick = slowed_tick
-    usual(channel, task)
-
-
-serve.serve = serve_cell
-serve.main()
+Clock.tick = slowed_tick
+main()

@@ -2,14 +2,16 @@
 # On a machine with a GPU, the claims about GPUs get their verdicts too.
 title: "Why is it slower? Forum reports on training speed, put to the test"
 devices: [cpu, gpu]
+batch_sizes: null # each workload has that of its report
 explain: all
 backends: [keras-tensorflow, keras-torch, keras-jax, torch, tensorflow, jax]
 head_to_head: {budget_seconds: 30, min_rounds: 4}
-quality: {seconds: 4}
 
 # Each runs on the backends of its report. The first is the one that was said to be faster.
 workloads:
-  - {workload: stacked_lstm, backends: [keras-tensorflow, keras-torch, keras-jax]}
+  - workload: stacked_lstm
+    backends: [keras-tensorflow, keras-torch]
+    target: {loss: 0.025, seconds: 30}
   - workload: mnist_cnn
     data: {name: fashion_mnist, samples: 20000}
     feed: loader
@@ -18,9 +20,9 @@ workloads:
     data: fashion_mnist
     feed: loader
     backends: [tensorflow, torch]
-    target: {accuracy: 0.84}
+    target: {accuracy: 0.84, seconds: 10}
   - {workload: seq2one_lstm, backends: [torch, jax]}
-  - {name: every_step_lstm, workload: seq2one_lstm, every_step: true, backends: torch}
+  - {name: every_step_lstm, workload: seq2one_lstm, every_step: true, backends: [torch]}
   - {workload: pinn, backends: [tensorflow, torch]}
   - {workload: ragged_lstm, backends: [keras-tensorflow, torch]}
 

@@ -33,7 +33,7 @@ ON_MODELS = {
     "bucket": ({"padding": "bucket"}, ["ragged"], BACKENDS),
     "fused": ({"rnn": "fused"}, ["signals", "tokens", "one_way"], ["torch", "keras-torch"]),
     "stepwise": ({"rnn": "stepwise"}, ["signals"], ["torch", "keras-torch"]),
-    "channels": ({"layout": "channels_last"}, ["images", "residual"], ["torch"]),
+    "channels": ({"layout": "channels_last"}, ["images"], ["torch"]),
     "kernel": ({"fused_optimizer": True}, list(MODELS), ["torch"]),
 }
 ONE_WAY = {"workload": "ragged_lstm", "max_length": 12, "median_length": 4, "units": 4}

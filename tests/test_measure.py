@@ -116,6 +116,33 @@ def test_rounds_use_fresh_processes_and_find_the_slower_one(tmp_path):
     assert rounds.ratio(record.rounds, "b", "a").estimate.ratio > 1
 
 
+def test_like_workers_share_each_rounds_import_and_fail_alone(tmp_path):
+    (one,) = contenders(tmp_path, a={"factors": {"seed": [1, -1]}}).values()
+    broken = replace(one, entrant=replace(one.entrant, task=replace(one.entrant.task, seed=1)))
+    log = io.StringIO()
+    record = head_to_head({"a": one, "b": one, "c": broken}, "a", SHORT, log=log, fork=True)
+    assert list(record.failures) == ["c"] and len(record.rounds) == 3
+    seen = [json.loads(line) for line in re.findall("seen (.*)", log.getvalue())]
+    pids, parents = ({one[key] for one in seen} for key in ("pid", "imported_by"))
+    assert (len(pids), len(parents)) == (7, 3)
+    assert not any(map(psutil.pid_exists, pids | parents))
+
+
+def test_a_forked_worker_that_crashes_tells_how(tmp_path):
+    (one,) = contenders(tmp_path, a={"fault": "abort"}).values()
+    record = head_to_head({"a": one, "b": one}, "a", SHORT, log=io.StringIO(), fork=True)
+    assert all("Aborted" in reason for reason in record.failures.values()) and record.failures
+
+
+def test_turns_follow_the_loops_pace(tmp_path):
+    entrant, _ = sleepy(tmp_path)
+    task = replace(entrant.task, steps_per_execution=4, prefetch=True)
+    with Worker(replace(entrant, task=task), io.StringIO()) as worker:
+        worker.receive(), worker.receive()
+        turn = worker.turn(10)
+    assert (turn.steps, turn.lead) == (12, 4)
+
+
 def test_turns_are_interleaved_in_a_changing_order(tmp_path, monkeypatch):
     order, take = [], Referee.take
 

@@ -197,8 +197,8 @@ def test_slurm_requests_follow_the_cell_and_grow():
     made = resolve(values | {"devices": ["cpu", "gpu"]})
     (small, large, on_gpu, _), config = Plan(made).runnable, made.config
     for request in (requests.memory_mb, requests.minutes):
-        first, second, third = (request([small], config, attempt) for attempt in (1, 2, 3))
-        assert first < second < third and first < request([large], config, 1)
+        first, second, third = (request(small, config, attempt) for attempt in (1, 2, 3))
+        assert first < second < third and first < request(large, config, 1)
     assert requests.placement([small], config) == {
         "slurm_account": "lab",
         "slurm_partition": "cpu",
@@ -208,3 +208,14 @@ def test_slurm_requests_follow_the_cell_and_grow():
     }
     placed = requests.placement([small, on_gpu], config)
     assert (placed["gres"], placed["slurm_partition"]) == ("gpu:a100:1", "accel")
+
+
+def test_settings_are_laid_over_each_other_also_in_a_stored_study(tmp_path):
+    workloads = [{"workload": "mlp", "feed": "loader", "backends": ["jax", "own"]}, "pinn"]
+    backends = ["torch", "jax", {"name": "own", "backend": "torch", "feed": "host"}]
+    study = resolve({"workloads": workloads, "backends": backends, "feed": "device"})
+    study.save(tmp_path / "study.json")
+    plan, stored = Plan(study), Plan(study.load(tmp_path / "study.json"))
+    feeds = ["loader", "host", "device", "device", "host"]
+    assert [cell.settings.feed for cell in plan.cells.values()] == feeds
+    assert stored.id == plan.id

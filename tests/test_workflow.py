@@ -91,6 +91,25 @@ def test_a_failed_cell_is_a_row_until_its_limit_changes_or_it_is_retried(folder)
     assert {CellRecord.load(p).status for p in folder.glob("results/raw/cells/*")} == {"ok"}
 
 
+def test_a_gap_is_explained_and_a_claim_decided(tmp_path):
+    claim = {"says": "It learns.", "of": "eager", "over": "jax", "measure": "seconds_to_target"}
+    study = STUDY | {
+        "workloads": [SMALL | {"data": {"samples": 512}}],
+        "backends": ["jax", {"name": "eager", "backend": "jax", "compile": False}],
+        "explain": 1,
+        "quality": {"seconds": 0.2},
+        "chapters": {"title": "Eager", "workload": "mlp", "claims": claim | {"at_least": 1}},
+    }
+    assert "not_compiled: compile the step with jit" in snakemake(write_study(tmp_path, **study))
+    results = Results(tmp_path / "results")
+    first = results.causes[0]
+    assert (first["backend"], first["cause"], first["rank"]) == ("eager", "not_compiled", 1)
+    assert first["parity"] == "verified" and not first["changes_results"]
+    assert results.claims[0]["measure"] == "seconds_to_target" and results.curves
+    shutil.rmtree(tmp_path / ".snakemake")
+    assert "Nothing to be done" in snakemake(tmp_path)
+
+
 def test_timing_jobs_cannot_be_made_to_overlap(tmp_path):
     assert "Drop --jobs" in snakemake(write_study(tmp_path, **STUDY), "--jobs", 4, code=2)
 

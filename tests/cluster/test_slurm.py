@@ -31,10 +31,12 @@ pytestmark = pytest.mark.cluster
 SCRIPT = Path(__file__).with_name("slurm")
 STUDY = BRIEF | {
     "workloads": [SMALL],
-    "backends": ["jax", "keras-jax"],
+    "backends": ["jax", {"name": "eager", "backend": "jax", "compile": False}],
     "devices": ["cpu", "gpu"],
     "base_image": BASE_IMAGE,
-    "head_to_head": {"min_rounds": 1, "max_rounds": 1, "round_seconds": 0.1, "noise_cores": 1000},
+    "head_to_head": {"max_rounds": 3, "round_seconds": 0.1, "noise_cores": 1000},
+    "explain": 1,
+    "quality": {"seeds": 0},
     "slurm": {"partition": "all", "gpu_model": "test", "cpus": 1},
 }
 POLL_OFTEN = "--slurm-init-seconds-before-status-checks=2", "--seconds-between-status-checks=2"
@@ -99,7 +101,7 @@ def run(cluster, tmp_path_factory):
 
 
 def test_the_rows_and_the_parity_are_those_of_a_local_run(run, tmp_path):
-    snakemake(write_study(tmp_path, **STUDY | {"gpu": "99"}))
+    snakemake(write_study(tmp_path, **STUDY | {"gpu": "99", "explain": 0}))
     there, here = Results(run.folder / "results"), Results(tmp_path / "results")
 
     def rows(table, *columns):
@@ -110,6 +112,11 @@ def test_the_rows_and_the_parity_are_those_of_a_local_run(run, tmp_path):
     assert rows(there.comparisons, "rounds") == rows(here.comparisons, "rounds") != []
     assert [(c["runtime"], c["parity"]) for c in there.ok] == [("apptainer", "verified")] * 2
     assert all("1 core," in cell["hardware"] for cell in there.ok)
+
+
+def test_the_gap_is_explained_in_a_job_of_its_own(run):
+    assert [job["JobState"] for job in run.jobs if "explain_gap" in job["Comment"]] == ["COMPLETED"]
+    assert Results(run.folder / "results").causes[0]["cause"] == "not_compiled"
 
 
 def test_no_two_timing_jobs_overlap_on_a_node(run):

@@ -9,7 +9,25 @@ from pathlib import Path
 import numpy as np
 
 
-def try_one(package, fields, name):
+def study(package, backend, task, trainer, data):
+    diagnosis, training = (
+        importlib.import_module(f"{package}.{m}") for m in ("diagnosis", "training")
+    )
+    profile = diagnosis.diagnose(backend, task, trainer, trainer.feed(data), 16, 2)
+    compiles = backend.compile_counter()
+    if task.loop == "hand":
+        trainer.run(trainer.feed({name: array[:5] for name, array in data.items()}), lambda: False)
+    found = {"profile": profile, "compiles_for_a_new_shape": compiles()}
+    order = {
+        "seed": 1,
+        "weights": f"{task.inputs}/weights.npz",
+        "checkpoints": [2, 100],
+        "target": {},
+    }
+    return found | training.train(backend, task, order)
+
+
+def try_one(package, fields, studied, name):
     batches, probe, protocol, serve = (
         importlib.import_module(f"{package}.{module}")
         for module in ("batches", "probe", "protocol", "serve")
@@ -28,12 +46,13 @@ def try_one(package, fields, name):
 
         trainer.run(trainer.feed(data), tick)
         described = serve.describe(backend, task, trainer)
+        studied = studied and study(package, backend, task, trainer, data)
         np.savez(f"{name}.npz", **probe.collect(backend, task, weights))
     except Exception as error:
         return {"failed": [*serve.classify(error), traceback.format_exc()]}
-    return {"described": described, "losses": losses}
+    return {"described": described, "losses": losses, "studied": studied}
 
 
 if __name__ == "__main__":
-    for name, (package, fields) in json.loads(Path(sys.argv[1]).read_text()).items():
-        Path(f"{name}.json").write_text(json.dumps(try_one(package, fields, name)))
+    for name, order in json.loads(Path(sys.argv[1]).read_text()).items():
+        Path(f"{name}.json").write_text(json.dumps(try_one(*order, name)))

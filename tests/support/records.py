@@ -2,19 +2,25 @@
 
 import random
 
+from samestep.analysis import attribution
+from samestep.analysis.gaps import choose
 from samestep.paths import RESULTS
 from samestep.records import (
     CellRecord,
+    Choice,
     Description,
+    ExplanationRecord,
     Hardware,
     HeadToHeadRecord,
     Inputs,
     Parity,
+    Point,
     Round,
+    TrainingRecord,
     Turn,
 )
 from samestep.report.results import Results
-from samestep.report.tables import write_tables
+from samestep.report.tables import pairs, write_tables
 from samestep.study.plan import Plan
 from samestep.study.study import resolve
 
@@ -55,14 +61,16 @@ def cell_record(cell, step_ms, **changes):
     ).model_copy(update=changes)
 
 
-def fabricate(config, step_ms, changes=lambda cell: {}, turns=lambda cell: {}, spread=0.005):
+def fabricate(
+    config, step_ms, changes=lambda cell: {}, turns=lambda cell: {}, spread=0.005, explain=None
+):
     """Write a study's records and tables in the working folder, and read them back."""
     plan, rng = Plan(resolve(config)), random.Random(0)
     records = {c.id: cell_record(c, step_ms(c), **changes(c)) for c in plan.runnable}
     for cell in plan.runnable:
         Inputs(source="synthetic", samples=64, checksums={}).save(cell.inputs / "inputs.json")
         records[cell.id].save(cell.path)
-    for comparison in plan.comparisons.values():
+    for comparison in plan.all_comparisons.values():
         fit = {n: c for n, c in comparison.cells.items() if records[c.id].status == "ok"}
         rounds = [
             {n: (turn(step_ms(c) * rng.gauss(1, spread), **turns(c)),) for n, c in fit.items()}
@@ -71,5 +79,43 @@ def fabricate(config, step_ms, changes=lambda cell: {}, turns=lambda cell: {}, s
         hardware = records[comparison.first.id].hardware
         played = tuple(Round(turns=one) for one in rounds)
         HeadToHeadRecord(rounds=played, hardware=hardware).save(comparison.path)
+    curve = tuple(Point(steps=steps, loss=1 / (1 + steps / 4)) for steps in (0, 2, 8, 32, 128))
+    for training in plan.trainings.values():
+        TrainingRecord(curves=(curve,) * 3).save(training.path)
+    if explain:
+        Choice(rivals=choose(pairs(plan), "1")).save(plan.choice_path)
+        for gap in plan.gaps.values():
+            explain(gap).save(gap.path)
     write_tables(plan, RESULTS)
     return Results(RESULTS)
+
+
+def explained(changes, times, slow_ms, fast_ms, fresh_fast_ms=None, **examined):
+    """A study of one gap, in whose experiments each entrant takes its time in `times`."""
+    rng, by_name = random.Random(0), {change.text: change for change in changes}
+
+    def explain(gap):
+        rival = gap.rivals[0].id
+        known = times | {"unchanged": slow_ms, rival: fresh_fast_ms or fast_ms}
+
+        def match(names, count):
+            turns = (
+                {n: (turn(known[n] * rng.gauss(1, 0.005)),) for n in ["unchanged", *names]}
+                for _ in range(count * bool(names))
+            )
+            return HeadToHeadRecord(rounds=tuple(Round(turns=one) for one in turns))
+
+        screening = match(by_name, 1)
+        picked = attribution.pick(by_name, screening.rounds)
+        combined = [name for name, change in picked.items() if not change.changes_results]
+        return ExplanationRecord(
+            changes=changes,
+            screening=screening,
+            confirmation=match([*picked, *[rival] * (len(combined) == 1)], 4),
+            together=match(["combined", rival] * (len(combined) > 1), 4),
+            combined=combined,
+            examined=dict.fromkeys([*picked, "combined"], cell_record(gap.cell, 1, **examined)),
+        )
+
+    config = {"workloads": "mlp", "backends": ["jax", "torch"], "explain": 1}
+    return fabricate(config, lambda c: slow_ms if c.name == "torch" else fast_ms, explain=explain)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 BEHAVIOUR = json.loads(Path(__file__).with_name("behaviour.json").read_text())
+IMPORTED_BY = os.getpid()
 
 
 def configure(task):
@@ -16,6 +17,7 @@ def configure(task):
         "variables": sorted(os.environ),
         "uid": os.getuid(),
         "pid": os.getpid(),
+        "imported_by": IMPORTED_BY,
         "interfaces": [name for _, name in socket.if_nameindex()],
     }
     print("seen", json.dumps(seen), file=sys.stderr, flush=True)
@@ -47,6 +49,8 @@ class Trainer:
             if step == BEHAVIOUR.get("fault_at", 3):
                 self.fault(BEHAVIOUR.get("fault"))
             seconds = BEHAVIOUR.get("step_s", 0.002)
+            for key, (value, factor) in BEHAVIOUR.get("factors", {}).items():
+                seconds *= factor if getattr(self.task, key) == value else 1
             seconds += BEHAVIOUR.get("first_s", 0) * (step == 1)
             seconds += BEHAVIOUR.get("pause_s", 0) * (step % 10 == 0)
             self.queued_s += seconds

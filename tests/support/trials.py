@@ -23,12 +23,15 @@ class Trial:
     settings: dict = field(default_factory=dict)
     edit: tuple[str, str, str] | None = None
     """A file of the worker, a piece of its text, and the mistake that replaces it."""
+    studied: bool = False
+    """Also profile it, and train it for some steps."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     parity: Parity | None = None
     worker: Description | None = None
+    studied: dict | None = None
     failed: list | None = None
 
 
@@ -41,7 +44,11 @@ def run_trials(trials, folder):
     for key, (cell, task) in cells.items():
         edit = trials[key].edit
         package = edited_worker(folder / numbers[key], edit).name if edit else "unedited"
-        orders.setdefault(cell.environment, {})[numbers[key]] = package, asdict(task)
+        orders.setdefault(cell.environment, {})[numbers[key]] = (
+            package,
+            asdict(task),
+            trials[key].studied,
+        )
     shutil.copy(Path(__file__).with_name("many_probes.py"), folder)
 
     def run(environment):
@@ -70,6 +77,8 @@ def run_trials(trials, folder):
             continue
         worker, probed = Description(**answer["described"]), folder / f"{numbers[key]}.npz"
         outcomes[key] = Outcome(
-            judge(cell.workload, task, probed, worker, answer["losses"][0]), worker
+            judge(cell.workload, task, probed, worker, answer["losses"][0]),
+            worker,
+            answer["studied"],
         )
     return outcomes

@@ -10,7 +10,7 @@ from ..records import Change, Round
 from . import rounds, statistics
 
 UNCHANGED, COMBINED = "unchanged", "combined"
-PROMISING = 1.07
+PROMISING = 1.03
 MOST_PICKED = 6
 
 

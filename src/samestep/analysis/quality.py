@@ -9,10 +9,12 @@ from math import inf, isfinite, log
 
 from ..records import Point
 from ..study.config import Target
-from .statistics import Estimate, estimate
+from .statistics import Estimate, estimate, product
 
 Curve = Sequence[Point]
 PROGRESS = 0.95
+RESOLUTION = Estimate(1, 1 / 1.1, 1.1, 0)
+"""What drawing a line between checkpoints may get wrong, alike for every seed."""
 
 
 def reachable(curves: Sequence[Curve]) -> Target | None:
@@ -52,5 +54,5 @@ def steps_ratio(own: Sequence[Curve], other: Sequence[Curve], target: Target) ->
         log((steps or a[-1].steps) / (others or b[-1].steps))
         for a, b, steps, others in zip(own, other, *reached, strict=True)
     ]
-    found = estimate(logs)
+    found = product(estimate(logs), RESOLUTION)
     return replace(found, low=0.0 if short[1] else found.low, high=inf if short[0] else found.high)

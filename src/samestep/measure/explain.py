@@ -55,6 +55,9 @@ class Laboratory:
         )
         margin = self.config.head_to_head.margin
         winners = attribution.winners(picked, confirmation.rounds, margin)
+        for name, record in self._examined.items():
+            if record.parity.verdict == "differs":  # It is fast at some other work.
+                winners.pop(name, None)
         combined = [one for one in winners.values() if attribution.joins(one, rivals)]
         together = HeadToHeadRecord()
         if combined and not final:
@@ -86,7 +89,7 @@ class Laboratory:
         self,
         changed: Mapping[str, list[Change]],
         count: int,
-        inspected: bool = False,
+        confirming: bool = False,
         with_rivals: bool = False,
     ) -> HeadToHeadRecord:
         if not changed:
@@ -96,15 +99,21 @@ class Laboratory:
         contenders |= {one.id: self._contender(one) for one in self.gap.rivals if with_rivals}
 
         def inspect(name: str, worker: Worker, first: Turn, step_ms: float) -> None:
-            if inspected and name in changed:
+            if confirming and name in changed:
                 found = examine(worker, self.gap.cell.workload, first, step_ms, WATCH_S)
                 self._examined[name] = CellRecord(status="ok", **found)
 
-        settings = self.config.head_to_head.model_copy(
-            update={"min_rounds": count, "max_rounds": count}
-        )
+        limits = {"min_rounds": count} | ({} if confirming else {"max_rounds": count})
+        settings = self.config.head_to_head.model_copy(update=limits)
         return head_to_head(
-            contenders, UNCHANGED, settings, self.card, self.log, self.memory_mb, inspect=inspect
+            contenders,
+            UNCHANGED,
+            settings,
+            self.card,
+            self.log,
+            self.memory_mb,
+            inspect=inspect,
+            fork=self.config.experiments.fork,
         )
 
     def _train(

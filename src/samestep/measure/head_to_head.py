@@ -66,15 +66,19 @@ def head_to_head(
     memory_mb: float | None = None,
     on_round: Callable[[int], None] = lambda done: None,
     inspect: Inspector | None = None,
+    fork: bool = False,
 ) -> HeadToHeadRecord:
-    """`memory_mb` is what all the workers together may take, if that is less than is free."""
+    """`memory_mb` is what all the workers together may take, if that is less than is free.
+
+    With `fork`, workers that run the same libraries share each round's import of them.
+    """
     if baseline not in contenders or len(contenders) < 2:
         return HeadToHeadRecord(stopped_by="nothing to compare")
     for contender in contenders.values():
         contender.entrant.runtime.ensure(contender.entrant.environment)
     started, in_pairs = time.time(), not _fit_together(contenders, card, memory_mb)
     with tempfile.TemporaryDirectory(prefix="samestep-") as folder:
-        match = _Match(contenders, settings, card, log, Path(folder), inspect)
+        match = _Match(contenders, settings, card, log, Path(folder), inspect, fork)
         count, stopped_by = 0, ""
         while not stopped_by:
             for group in match.groups(baseline, in_pairs):
@@ -135,8 +139,9 @@ class _Match:
         log: IO[str] | None,
         folder: Path,
         inspect: Inspector | None,
+        fork: bool,
     ) -> None:
-        self.inspect, self.first_steps = inspect, dict[str, Turn]()
+        self.inspect, self.fork, self.first_steps = inspect, fork, dict[str, Turn]()
         self.played: set[str] = set()
         self.contenders, self.settings, self.card, self.log = contenders, settings, card, log
         self.compiled = {name: folder / str(index) for index, name in enumerate(contenders)}
@@ -236,7 +241,7 @@ class _Match:
         """For each entrant that has siblings, the process that they are forked from."""
         families = defaultdict(list)
         for name in sorted(names):
-            families[self.settings.fork and family(self.contenders[name].entrant)].append(name)
+            families[self.fork and family(self.contenders[name].entrant)].append(name)
         parents: dict[str, Worker] = {}
         for key, members in families.items():
             if key and len(members) > 1:

@@ -1,7 +1,6 @@
-"""Workers that are forked from one import of their backend.
+"""Workers that are forked from one import of their backend, so that many start quickly.
 
-The heap that an import leaves decides a process's speed mode. Siblings share it, so it drops out
-of their ratio, and a round costs one import and not several.
+Siblings inherit one heap, and are not independent of each other. Each round has a new parent.
 """
 
 from __future__ import annotations

@@ -12,7 +12,6 @@ from ..study.config import Quality, Target
 from ..study.workload import Workload
 from .process import Entrant, Worker, WorkerFailed
 
-CHECKPOINTS = 14
 MOST_STEPS = 50_000
 
 
@@ -25,8 +24,11 @@ def train(
     log: IO[str] | None = None,
 ) -> TrainingRecord:
     """Every cell of a workload starts each seed from the same weights."""
-    last = min(max(round(1000 * settings.seconds / step_ms), 2), MOST_STEPS)
-    checkpoints = sorted({round(n) for n in np.geomspace(max(last / 100, 1), last, CHECKPOINTS)})
+    seconds = (target and target.seconds) or settings.seconds
+    last = min(max(round(1000 * seconds / step_ms), 2), MOST_STEPS)
+    # One grid for every cell, in which batches of twice the size meet at the same samples.
+    grid = {round(2 ** (half / 2)) for half in range(2 * MOST_STEPS.bit_length())}
+    checkpoints = sorted({steps for steps in grid if steps < last} | {last})
     goal = target.model_dump(exclude_none=True) if target else {}
     curves: list[tuple[Point, ...]] = []
     entrant.runtime.ensure(entrant.environment)
@@ -37,7 +39,7 @@ def train(
                 path = worker.folder / "weights.npz"
                 start = weights.make(workload, np.random.default_rng(seed))
                 np.savez(path, allow_pickle=False, **start)
-                worker.restart_timeout(settings.seconds)
+                worker.restart_timeout(2 * seconds)
                 order = {"weights": str(path), "checkpoints": checkpoints, "target": goal}
                 points = worker.ask("train", seed=seed, **order)["points"]
                 curves.append(tuple(Point(**point) for point in points))

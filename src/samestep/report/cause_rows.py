@@ -13,7 +13,7 @@ from ..study.cell import Cell, Gap
 from .columns import Row
 from .rows import bounded, holders, key_of
 
-OUTCOMES = "helps", "unconfirmed", "outdone", "screened_out", "failed"
+OUTCOMES = "helps", "differs", "unconfirmed", "outdone", "screened_out", "failed"
 
 
 class Explanation:
@@ -35,7 +35,8 @@ class Explanation:
 
     @property
     def tuned(self) -> bool:
-        return attribution.helps(self.speedup, self.margin) and not self.gone
+        sound = not (self.gone or self._differs(self.best))
+        return sound and attribution.helps(self.speedup, self.margin)
 
     def _over(self, name: str, rival: Cell) -> Estimate | None:
         """Workers that met in pairs have no ratio with each other."""
@@ -77,7 +78,11 @@ class Explanation:
     def _confirmed(self, change: Change, name: str, match: HeadToHeadRecord) -> Row:
         found = attribution.speedup(match.rounds, name, change.batch_factor)
         outcome = "helps" if attribution.helps(found, self.margin) else "unconfirmed"
-        return self._row(change, name, match, outcome)
+        return self._row(change, name, match, "differs" if self._differs(name) else outcome)
+
+    def _differs(self, name: str) -> bool:
+        examined = self.record.examined.get(name)
+        return bool(examined and examined.parity.verdict == "differs")
 
     def _row(self, change: Change, name: str, match: HeadToHeadRecord, outcome: str) -> Row:
         found = attribution.speedup(match.rounds, name, change.batch_factor)

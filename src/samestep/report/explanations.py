@@ -13,6 +13,7 @@ from .rows import estimate_of
 
 CELL = "workload", "batch_size", "device", "backend"
 OUTCOMES = {
+    "differs": "fails the parity check",
     "unconfirmed": "not confirmed",
     "outdone": "a better one went on",
     "screened_out": "no gain in the screening",
@@ -166,11 +167,11 @@ def training(results: Results, figures: Figures) -> list[Block]:
         return []
     quality = results.config["quality"]
     text = (
-        f"Each arm trained from the same {count(quality['seeds'], 'set')} of weights, for at most "
-        f"{quality['seconds']:g} s, and was scored on held-out samples. Seconds are steps times "
-        "the measured step time. Where a workload names no target, it is the loss at which the "
-        "first arm has made 95% of its progress, so it speaks of early training only. The learning "
-        "rate is the same in all arms."
+        f"Each arm trained from the same {count(quality['seeds'], 'set')} of weights, at the same "
+        "learning rate, and was scored on held-out samples. Seconds are steps times the measured "
+        "step time. Where a workload names no target, it is the loss at which the first arm has "
+        f"made 95% of its progress of {quality['seconds']:g} s, "
+        "so it speaks of early training only."
     )
     header = {"Trial": "w", "Target": "l", "Arm": "w", "Reached": "l", "Samples": "r"}
     header |= {"Seconds": "r", "Samples, ratio": "l", "Seconds, ratio": "l"}

@@ -17,6 +17,7 @@ KEY_COLUMNS = {"Workload": "l", "Batch": "r", "Device": "l", "Backend": "l"}
 
 class Results:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
         self.config: dict[str, Any] = self.manifest["config"]
         self.cells, self.comparisons, self.devices = (

@@ -95,10 +95,8 @@ def method(results: Results) -> list[Block]:
         ),
     ]
     if results.comparisons or results.devices:
-        forked = "Those with the same libraries were forked from one import. " * rounds["fork"]
         text = (
-            "Live workers took short turns in shuffled order, in rounds of fresh processes. "
-            f"{forked}Turns "
+            "Live workers took short turns in shuffled order, in rounds of fresh processes. Turns "
             "that other processes, steal time or throttling disturbed were retaken. Each round "
             "gives one log ratio. We report their trimmed mean (the median, below five rounds) "
             "with a 95% interval. Rounds were added until every interval was within "
@@ -112,9 +110,9 @@ def method(results: Results) -> list[Block]:
         text = (
             "Each change that a cell's symptoms suggest met the unchanged cell in "
             f"{count(tries['screen_rounds'], 'round')}. The best of each cause went on to "
-            f"{tries['confirm_rounds']} fresh rounds and the parity check, and helps if its "
-            "interval excludes 1. The winners then ran together, beside the faster cell. The "
-            "share closed is the log of their speed-up over the log of the gap."
+            f"{tries['confirm_rounds']} or more fresh rounds and the parity check, and helps if "
+            "its interval excludes 1. The winners then ran together, beside the faster cell. "
+            "The share closed is the log of their speed-up over the log of the gap."
         )
         blocks.append(Paragraph(text, "Causes."))
     if results.claims:

@@ -80,12 +80,14 @@ class DataEntry(Schema):
 
 
 class Target(Schema):
-    """A workload's `target`, on held-out data. Give one of the two."""
+    """A workload's `target`, on held-out data. Give `loss` or `accuracy`."""
 
     loss: Positive | None = None
     """The loss to get down to, without penalties."""
     accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
     """The share of right answers to get up to."""
+    seconds: Positive | None = None
+    """Takes the place of `quality.seconds`. A run ends once it meets the target."""
 
     @model_validator(mode="after")
     def _one(self) -> Self:
@@ -138,8 +140,6 @@ class HeadToHead(Schema):
     """Timed seconds for each worker in a round."""
     turn_seconds: Positive = 0.08
     """The length of a turn, unless a step is longer."""
-    fork: bool = True
-    """In each round, fork the CPU workers that run the same libraries from one import of them."""
     patience_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 15
     """Time that a round may spend on retaking disturbed turns."""
     noise_cores: Positive | None = None
@@ -153,7 +153,10 @@ class Experiments(Schema):
     screen_rounds: Count = 1
     """Rounds that pick the changes worth confirming. More rounds miss fewer small gains."""
     confirm_rounds: Annotated[int, Field(ge=3)] = 4
-    """Fresh rounds for each change that was picked, and again for the winners together."""
+    """The least fresh rounds for the changes that were picked, and again for the winners together.
+    More follow within `head_to_head.budget_seconds`."""
+    fork: bool = True
+    """In each round, fork the changed cells on a CPU from one import of their framework."""
     startup_seconds: Positive = 120
     """A change whose process needs longer to start, or for a turn, is given up."""
 

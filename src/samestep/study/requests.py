@@ -45,7 +45,8 @@ def minutes(job: Job, config: Config, attempt: int) -> int:
     )
     rounds, experiments = config.head_to_head, config.experiments
     round_s = seconds + rounds.patience_seconds * len(cells)
-    training_s = 2 * config.quality.seeds * config.quality.seconds
+    targets = (entry.target.seconds or 0 for entry in config.workloads if entry.target)
+    training_s = 2 * config.quality.seeds * max([config.quality.seconds, *targets])
     if isinstance(job, Comparison):
         seconds = rounds.budget_seconds + rounds.min_rounds * round_s
     elif isinstance(job, Gap):  # A third of the changes get past the screening.

@@ -56,7 +56,8 @@ class Settings(Schema):
     fused_optimizer: bool = False
     """`torch`: the optimizer's `fused` kernel, or `foreach` where it has none."""
     layout: Layout = "default"
-    """`torch`: the memory format of images."""
+    """`torch`: the memory format of images. Heed the parity: torch 2.16 gets the gradient of some
+    strided 1×1 convolutions wrong in `channels_last` on a CPU."""
     allocator: Allocator = "default"
     """`keep` stops glibc from handing freed memory back to the system."""
     flush_denormals: bool = False

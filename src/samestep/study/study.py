@@ -24,7 +24,7 @@ SHARED_SOURCES = {
     "inputs": ("data/*.py", "analysis/reference.py", "analysis/optimizers.py"),
     "cell": ("worker/*.py", "measure/cell.py", *_TURNS, *_JUDGES),
     "gpu": ("measure/telemetry.py",),
-    "head_to_head": _MATCH,
+    "head_to_head": ("measure/head_to_head.py",),
     "choice": ("analysis/gaps.py",),
     "explanation": (
         *_MATCH,

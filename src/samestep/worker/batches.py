@@ -15,7 +15,8 @@ GOLDEN = (5**0.5 - 1) / 2
 def inputs_of(task: Task) -> tuple[Arrays, Arrays]:
     """The first weights, and the data."""
     weights, data = (load(Path(task.inputs, f"{n}.npz"), task.dtype) for n in ("weights", "data"))
-    return weights, whole(data, task.batch_size)
+    # A call of Keras that an epoch's end cut short would still count as all of its steps.
+    return weights, whole(data, task.batch_size * task.steps_per_execution)
 
 
 def load(path: Path, dtype: str) -> Arrays:

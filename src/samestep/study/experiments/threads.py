@@ -19,7 +19,9 @@ def changes(case: Case) -> Iterator[Change]:
     for count in sorted({1, max(cores // 2, 1), cores} - {used}):
         code = CODE[case.framework].format(count)
         if count < cores:
-            code += f"\n# Start it with: taskset -c 0-{count - 1} python train.py"
+            code += (
+                f"\n# Start it with: taskset -c 0{f'-{count - 1}' * (count > 1)} python train.py"
+            )
         yield Change(
             cause="threads",
             text=f"use {count} thread{'s' * (count > 1)}, and not {used}",

@@ -1,0 +1,86 @@
+"""Where the time goes, and training, on the real frameworks; and the arithmetic behind them."""
+
+import numpy as np
+import pytest
+from support.trials import Trial, run_trials
+
+from samestep.records import Profile
+from samestep.study.backends import BACKENDS
+from samestep.study.study import resolve
+from samestep.worker import batches, diagnosis, training
+from samestep.worker.protocol import Event, Trace
+
+MODEL = {"workload": "mlp", "size": 6, "units": 32, "data": {"samples": 512}}
+PINN = {"workload": "pinn", "units": 16, "data": {"samples": 64}}
+TRIALS = {name: Trial(MODEL, name, studied=True) for name in BACKENDS} | {
+    "eager": Trial(MODEL, "tensorflow", {"compile": False}, studied=True),
+    "arrays": Trial(MODEL, "keras-jax", {"feed": "loader", "steps_per_execution": 2}, studied=True),
+    "pinn": Trial(PINN, "torch", studied=True),
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    return run_trials(TRIALS, tmp_path_factory.mktemp("diagnosis"))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("key", TRIALS)
+def test_the_profile_sees_the_step(outcomes, key):
+    assert not outcomes[key].failed, outcomes[key].failed[2]
+    profile = Profile(**outcomes[key].studied["profile"])
+    assert (profile.rows_per_step, profile.recompiles) == (6, 0)
+    assert 0 < profile.input_share < 1 and 0 < profile.operator_share <= 1
+    assert profile.operators_per_step > 5 and profile.operators and profile.matmul_gflops > 0
+    eager = outcomes[key].worker.compiled == "eager"
+    assert (profile.backward_share is not None) == eager
+    assert not eager or min(profile.forward_share, profile.optimizer_share) > 0
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("key", ["jax", "tensorflow"])
+def test_a_new_shape_counts_as_a_recompile(outcomes, key):
+    assert outcomes[key].studied["compiles_for_a_new_shape"] > 0
+
+
+@pytest.mark.frameworks
+def test_every_backend_learns_the_same_curve(outcomes):
+    losses = {key: [p["loss"] for p in one.studied["points"]] for key, one in outcomes.items()}
+    assert losses["pinn"][-1] < losses.pop("pinn")[0]
+    assert losses["torch"][-1] < 0.9 * losses["torch"][0]
+    for own in losses.values():  # Keras reads ahead in a generator, and so skips some batches.
+        assert own[0] == pytest.approx(losses["torch"][0], rel=1e-5)
+        assert own[-1] == pytest.approx(losses["torch"][-1], rel=0.1)
+
+
+def test_operators_inside_others_count_once_and_gaps_show():
+    events = [("linear", 1, 0, 4), ("addmm", 1, 1, 2), ("dot.1", 2, 2, 3), ("dot.2", 2, 5, 1)]
+    found = diagnosis.summarise(Trace([Event(*one) for one in events]), wall_s=10, steps=1)
+    assert (found["operators_per_step"], found["operator_share"]) == (3, 0.6)
+    assert {one["name"]: one["share"] for one in found["operators"]} == {"linear": 0.3, "dot": 0.3}
+
+
+def test_only_a_lasting_rise_is_growth():
+    assert diagnosis.growth(list(range(0, 300, 10))) == 300
+    assert diagnosis.growth([0] * 12 + [900] * 18) == diagnosis.growth([0, 900] * 15) == 0
+
+
+def test_held_out_samples_are_not_trained_on():
+    seen, held_out = training.split({"x": np.arange(80)})
+    assert len(held_out["x"]) == 10 and sorted([*seen["x"], *held_out["x"]]) == list(range(80))
+
+
+def test_buckets_keep_every_sample_and_spread_their_lengths():
+    lengths = np.random.default_rng(0).lognormal(3, 0.7, 4096).clip(1, 100).astype(int)
+    x = (np.arange(100) < lengths[:, None])[..., None] * np.float32(0.37)
+    made = batches.bucketed({"x": x, "lengths": lengths}, 32)
+    assert sum(np.count_nonzero(batch["x"]) for batch in made) == lengths.sum()
+    steps = [batch["x"].shape[1] for batch in made]
+    assert set(steps[:16]) == set(steps) and np.mean(steps) < 45
+    assert np.mean(steps[:24]) == pytest.approx(np.mean(steps), rel=0.15)
+
+
+def test_the_arithmetic_of_a_step():
+    mlp, lstm = resolve({"workloads": ["mlp", "ragged_lstm"], "backends": "jax"}).workloads
+    assert mlp.flops("train") == 3 * mlp.flops("infer") == 6 * (784 * 128 + 128 * 10)
+    assert lstm.flops("infer", 0.5) == 2 * (50 * (11 + 32) * 128 + 2 * 32 * 32 + 32 * 3)

@@ -1,0 +1,184 @@
+"""Explaining a gap: on workers with known delays, and on rounds with known answers."""
+
+import io
+import random
+from dataclasses import replace
+from math import log
+
+import pytest
+from support.cells import BRIEF, sleepy
+from support.records import cell_record, explained, turn
+
+from samestep.analysis import attribution
+from samestep.analysis.gaps import Pair, choose
+from samestep.measure.explain import Laboratory
+from samestep.records import Change, Parity, Profile, Round
+from samestep.report import summary
+from samestep.report.abstract import abstract
+from samestep.report.cause_rows import Explanation
+from samestep.report.render import write_report
+from samestep.study import experiments
+from samestep.study.cell import Gap
+from samestep.study.plan import Plan
+from samestep.study.study import resolve
+
+FUSED = Change(cause="unfused_rnn", text="fuse", code="a", settings={"rnn": "fused"})
+KEEP = Change(cause="allocator", text="keep", code="b", settings={"allocator": "keep"})
+IDLE = Change(cause="threads", text="one thread", code="c", settings={"threads": 1})
+LARGER = Change(cause="small_batch", text="larger", code="d", batch_factor=4, changes_results=True)
+
+
+def offered(workload, backend, device="cpu", compiled="eager", kernel="", profile=None, **settings):
+    config = {"workloads": workload, "backends": {"backend": backend, **settings}}
+    (cell,) = Plan(resolve(config | {"devices": device})).cells.values()
+    record = cell_record(cell, 5, rnn_kernel=kernel, profile=Profile(**profile or {}))
+    worker = record.worker.model_copy(update={"compiled": compiled})
+    case = experiments.Case(cell, record.model_copy(update={"worker": worker}))
+    return {change.cause for change in experiments.changes(case)}
+
+
+@pytest.mark.parametrize(
+    ("cause", "cell", "symptom", "healthy"),
+    [
+        ("unfused_rnn", ("stacked_lstm", "keras-torch"), {"kernel": "stepwise"}, {}),
+        ("not_compiled", ("mlp", "jax"), {}, {"compiled": "jit"}),
+        ("per_call_overhead", ("mlp", "keras-jax", "cpu", "jit"), {}, {"loop": "hand"}),
+        ("input_pipeline", ("mlp", "torch"), {"feed": "loader"}, {}),
+        ("input_pipeline", ("mlp", "torch"), {"device": "gpu"}, {}),
+        ("memory_layout", ("mnist_cnn", "torch"), {}, {"layout": "channels_last"}),
+        ("padding", ("ragged_lstm", "jax"), {}, {"padding": "bucket"}),
+        ("precision", ("mlp", "jax"), {"precision": "float64"}, {}),
+        ("precision", ("mlp", "jax"), {"profile": {"native_bfloat16": True}}, {}),
+        ("denormals", ("mlp", "torch"), {"profile": {"drift": 2}}, {}),
+        ("unfused_optimizer", ("mlp", "torch"), {}, {"profile": {"optimizer_share": 0.01}}),
+        ("garbage_collection", ("mlp", "jax"), {}, {"profile": {"gc_share": 0.0}}),
+        ("small_batch", ("mlp", "jax"), {}, {"profile": {"matmul_gflops": 1}}),
+        ("allocator", ("mlp", "torch"), {}, {"allocator": "keep"}),
+        ("threads", ("mlp", "torch"), {}, {"device": "gpu"}),
+    ],
+)
+def test_symptoms_choose_the_experiments(cause, cell, symptom, healthy):
+    assert cause in offered(*cell, **symptom) - offered(*cell, **healthy)
+
+
+def test_a_backend_is_offered_only_what_it_can_take():
+    found = offered("stacked_lstm", "jax", compiled="jit", kernel="stepwise")
+    assert not found & {"unfused_rnn", "unfused_optimizer", "denormals", "memory_layout"}
+
+
+def test_the_largest_gaps_are_chosen_and_only_those_with_a_verdict():
+    pairs = [
+        Pair("slow", "base", 3, "slower"),
+        Pair("fast", "base", 0.2, "faster"),
+        Pair("quick", "base", 0.5, "faster"),
+        Pair("twin", "base", 9, "inconclusive"),
+        Pair("wrong", "base", None, "not_comparable"),
+    ]
+    assert choose(pairs, "1") == {"base": ("fast", "quick")}
+    assert list(choose(pairs, "5")) == ["base", "slow"]
+    assert choose(pairs, "all") == choose(pairs, "5") | {"fast": (), "quick": ()}
+    assert choose(pairs[3:], "all") == {}
+
+
+def test_a_change_of_results_closes_a_gap_only_by_copying_the_faster_cell():
+    single = Change(
+        cause="precision", text="", code="", settings={"precision": "float32"}, changes_results=True
+    )
+    assert attribution.joins(single, [{"precision": "float32"}])
+    assert not attribution.joins(single, [{"precision": "float64"}])
+    assert not attribution.joins(single, []) and not attribution.joins(LARGER, [{}])
+
+
+def test_fresh_rounds_keep_the_best_of_many_idle_changes_from_winning():
+    rng = random.Random(0)
+    changes = {str(n): Change(cause=str(n), text=str(n), code="") for n in range(10)}
+
+    def play(names, count):
+        names = ["unchanged", *names]
+        return [
+            Round(turns={name: (turn(rng.lognormvariate(0, 0.1)),) for name in names})
+            for _ in range(count)
+        ]
+
+    picked = won = 0
+    for _ in range(300):
+        best = attribution.pick(changes, play(changes, 1))
+        picked += len(best)
+        won += len(attribution.winners(best, play(best, 4), 0.05))
+    assert picked > 600 and won / picked < 0.04
+
+
+def test_the_laboratory_finds_a_known_delay(tmp_path, monkeypatch):
+    monkeypatch.setattr(experiments, "changes", lambda case: [FUSED, KEEP])
+    factors = {"rnn": ["fused", 0.25], "allocator": ["keep", 0.25], "feed": ["device", 1 / 16]}
+    entrant, _ = sleepy(tmp_path, step_s=0.16, factors=factors)
+    backends = ["torch", {"name": "fast", "backend": "torch", "feed": "device"}]
+    rounds = {"budget_seconds": 0.1, "round_seconds": 0.1, "noise_cores": 1000}
+    plan = Plan(resolve(BRIEF | {"workloads": "mlp", "backends": backends, "head_to_head": rounds}))
+    slow, fast = plan.cells.values()
+    gap = Gap(slow, (fast,), "gap")
+    record = Laboratory(
+        gap,
+        {slow.id: cell_record(slow, 160), fast.id: cell_record(fast, 10)},
+        plan.study.config,
+        lambda cell: replace(entrant, task=replace(cell.task(0), inputs=entrant.task.inputs)),
+        log=io.StringIO(),
+    ).explain()
+    stages = record.screening, record.confirmation, record.together
+    assert [len(stage.rounds) for stage in stages] == [1, 4, 4]
+    assert sorted(record.combined) == ["fuse", "keep"]
+    assert sorted(record.together.rounds[0].turns) == sorted(["unchanged", "combined", fast.id])
+    # These workers have no model, so nothing shows that the changes keep the results.
+    assert all(row["changes_results"] for row in Explanation(gap, record, 0.05).causes())
+
+
+@pytest.mark.usefixtures("here")
+def test_the_share_closed_comes_from_the_winners_together(capsys):
+    times = {"fuse": 20, "keep": 40, "one thread": 90, "larger": 160, "combined": 16}
+    results = explained([FUSED, KEEP, IDLE, LARGER], times, slow_ms=80, fast_ms=10)
+    assert [(row["cause"], row["outcome"], row["rank"]) for row in results.causes] == [
+        ("unfused_rnn", "helps", 1),
+        ("allocator", "helps", 2),
+        ("combined", "helps", None),
+        ("small_batch", "helps", 3),
+        ("threads", "screened_out", None),
+    ]
+    speedups = [row["speedup"] for row in results.causes]
+    assert speedups == pytest.approx([4, 2, 5, 2, 80 / 90], rel=0.03)
+    assert [row["changes_results"] for row in results.causes] == [False] * 3 + [True, False]
+    (gap,) = results.gaps
+    assert gap["closed_share"] == pytest.approx(log(5) / log(8), abs=0.01)
+    assert gap["closed_share"] + gap["unexplained_share"] == pytest.approx(1, abs=1e-5)
+    assert gap["rest"] == pytest.approx(1.6, rel=0.03)
+    assert "close 77% of the log gap" in abstract(results)
+    write_report(folder := results.folder)
+    page = (folder / "report.html").read_text()
+    assert (folder / "figures/waterfall.png").exists() and "At its best" in page
+    assert "no gain in the screening" in page and "not tuned" in page
+    summary.show(folder)
+    assert "small_batch: larger (changes the results)" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("here")
+def test_a_gap_that_fresh_rounds_do_not_show_gets_no_cause():
+    results = explained([FUSED], {"fuse": 20}, slow_ms=80, fast_ms=10, fresh_fast_ms=80)
+    assert results.causes == [] and results.gaps[0]["outcome"] == "gone"
+    write_report(results.folder)
+    assert "no cause is claimed" in (results.folder / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("here")
+def test_a_gap_without_a_winner_is_unexplained():
+    (gap,) = explained([IDLE], {"one thread": 90}, slow_ms=80, fast_ms=10).gaps
+    assert (gap["outcome"], gap["unexplained_share"]) == ("no_gain", 1)
+    assert gap["rest"] == gap["ratio"] == pytest.approx(8, rel=0.03)
+
+
+@pytest.mark.usefixtures("here")
+def test_a_change_that_fails_the_parity_check_closes_nothing():
+    differs = Parity(verdict="differs", detail="loss")
+    results = explained([FUSED], {"fuse": 20}, slow_ms=80, fast_ms=10, parity=differs)
+    assert {(row["outcome"], row["changes_results"]) for row in results.causes} == {
+        ("differs", True)
+    }
+    assert results.gaps[0]["closed_share"] == 0
