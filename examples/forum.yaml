@@ -135,7 +135,7 @@ chapters:
         of: torch
         over: {backend: torch, allocator: keep}
         at_least: 1.2
-      - says: The number of threads matters.
+      - says: Threads matter, in that one thread is slower than all.
         of: {backend: torch, threads: 1}
         over: torch
         at_least: 1.2

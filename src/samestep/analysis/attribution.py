@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ..records import Change, Round
+from ..study.settings import Settings
 from . import rounds, statistics
 
 UNCHANGED, COMBINED = "unchanged", "combined"
@@ -34,17 +34,22 @@ def helps(found: rounds.Ratio | None, margin: float) -> bool:
     )
 
 
-def pick(changes: Mapping[str, Change], played: Sequence[Round]) -> dict[str, Change]:
-    """The most promising change of each cause. Being the best of many, its gain is inflated."""
+def pick(
+    changes: Mapping[str, Change], played: Sequence[Round], rival: Settings | None = None
+) -> dict[str, Change]:
+    """The most promising change of each cause. Being the best of many, its gain is inflated.
+
+    Changes that can close the gap come first, and don't compete with those that can't.
+    """
     gains = {
         name: found.estimate.ratio
         for name, change in changes.items()
         if (found := speedup(played, name, change.batch_factor))
     }
-    best: dict[str, str] = {}
-    for name in sorted(gains, key=lambda one: -gains[one]):
+    best: dict[tuple[str, bool], str] = {}
+    for name in sorted(gains, key=lambda one: (not joins(changes[one], rival), -gains[one])):
         if gains[name] >= PROMISING:
-            best.setdefault(changes[name].cause, name)
+            best.setdefault((changes[name].cause, joins(changes[name], rival)), name)
     return {name: changes[name] for name in list(best.values())[:MOST_PICKED]}
 
 
@@ -58,11 +63,11 @@ def winners(
     }
 
 
-def joins(change: Change, rivals: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether a change counts towards closing the gap.
+def joins(change: Change, rival: Settings | None) -> bool:
+    """Whether a change counts towards closing the gap to the fastest rival.
 
-    One that changes the results does only if it makes the cell do as the faster cells do. A larger
-    batch would speed those up too, and so explains nothing.
+    One that changes the results does only if it makes the cell do as the rival does. A larger
+    batch would speed that one up too, and so explains nothing.
     """
-    copied = (rival[key] == value for rival in rivals for key, value in change.settings.items())
-    return not change.changes_results or bool(rivals and change.settings and all(copied))
+    copies = rival and all(getattr(rival, key) == value for key, value in change.settings.items())
+    return change.batch_factor == 1 and bool(copies or not change.changes_results)

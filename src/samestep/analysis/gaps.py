@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import log
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ class Pair(NamedTuple):
     verdict: str
 
 
-def choose(pairs: Iterable[Pair], explain: str) -> dict[str, tuple[str, ...]]:
+def choose(pairs: Sequence[Pair], explain: str) -> dict[str, tuple[str, ...]]:
     """By each slower cell, the faster ones. Only a gap with a verdict counts, and largest first.
 
-    With `all`, the faster cells follow without rivals, so that each is ranked at its best.
+    With `all`, the other cells of those head-to-heads follow without rivals, so that each
+    is ranked at its best.
     """
     rivals: dict[str, list[str]] = defaultdict(list)
     gaps = [pair for pair in pairs if pair.verdict in ("slower", "faster")]
@@ -30,4 +31,6 @@ def choose(pairs: Iterable[Pair], explain: str) -> dict[str, tuple[str, ...]]:
     chosen = {cell: tuple(faster) for cell, faster in rivals.items()}
     if explain != "all":
         return dict(list(chosen.items())[: int(explain)])
-    return chosen | {one: () for faster in rivals.values() for one in faster if one not in chosen}
+    baselines = {gap.baseline for gap in gaps}
+    ranked = (pair for pair in pairs if pair.baseline in baselines and pair.ratio)
+    return chosen | {one: () for pair in ranked for one in pair[:2] if one not in chosen}

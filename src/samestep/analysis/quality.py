@@ -9,7 +9,7 @@ from math import inf, isfinite, log
 
 from ..records import Point
 from ..study.config import Target
-from .statistics import Estimate, estimate, product
+from .statistics import MIN_ROUNDS, Estimate, estimate, product
 
 Curve = Sequence[Point]
 PROGRESS = 0.95
@@ -48,7 +48,7 @@ def steps_ratio(own: Sequence[Curve], other: Sequence[Curve], target: Target) ->
     if not own or len(own) != len(other) or any(0 in steps for steps in reached):
         return None
     short = [None in steps for steps in reached]
-    if all(short):
+    if all(short) or (any(short) and len(own) < MIN_ROUNDS):
         return None
     logs = [
         log((steps or a[-1].steps) / (others or b[-1].steps))

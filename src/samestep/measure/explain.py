@@ -37,18 +37,18 @@ class Laboratory:
 
     def explain(self) -> ExplanationRecord:
         cell, settings = self.gap.cell, self.config.experiments
-        rivals = [rival.settings.model_dump() for rival in self.gap.rivals]
+        rival = self.gap.fastest
         changes = experiments.changes(experiments.Case(cell, self.records[cell.id]))
         # With no gap to explain, the cell is tuned only as far as its results stay the same.
-        tried = {one.text: one for one in changes if rivals or not one.changes_results}
+        tried = {one.text: one for one in changes if rival or attribution.joins(one, None)}
         self.say(f"screening {len(tried)} changes")
         screening = self._match(
             {name: [one] for name, one in tried.items()}, settings.screen_rounds
         )
-        picked = attribution.pick(tried, screening.rounds)
+        picked = attribution.pick(tried, screening.rounds, rival)
 
         # If only one change may join the others, its fresh rounds are also the combination's.
-        final = sum(attribution.joins(one, rivals) for one in picked.values()) < 2
+        final = sum(attribution.joins(one, rival) for one in picked.values()) < 2
         self.say(f"confirming {len(picked)} on fresh rounds")
         confirmation = self._match(
             {name: [one] for name, one in picked.items()}, settings.confirm_rounds, True, final
@@ -58,12 +58,17 @@ class Laboratory:
         for name, record in self._examined.items():
             if record.parity.verdict == "differs":  # It is fast at some other work.
                 winners.pop(name, None)
-        combined = [one for one in winners.values() if attribution.joins(one, rivals)]
+        combined = [one for one in winners.values() if attribution.joins(one, rival)]
         together = HeadToHeadRecord()
         if combined and not final:
             self.say(f"running the {len(combined)} winners together")
             together = self._match({COMBINED: combined}, settings.confirm_rounds, True, True)
-        trades = {name: one for name, one in winners.items() if one.changes_results}
+        # Training draws its batches itself, so it can't show what another feed does.
+        trades = {
+            n: c for n, c in winners.items() if c.changes_results and "feed" not in c.settings
+        }
+        stages = screening, confirmation, together
+        failures = (one.failures.get(name) for one in stages for name in (UNCHANGED, COMBINED))
         return ExplanationRecord(
             changes=tuple(tried.values()),
             screening=screening,
@@ -71,6 +76,7 @@ class Laboratory:
             together=together,
             combined=tuple(one.text for one in combined),
             examined=self._examined,
+            failure=next(filter(None, failures), ""),
             trainings=self._train(trades, confirmation),
         )
 

@@ -228,7 +228,10 @@ class _Match:
             worker.turn(2)
             if name not in self.played:
                 self.step_ms[name] = worker.turn(1).step_ms
-            self.step_ms[name] = worker.turn(steps_for(CALIBRATION_S, self.step_ms[name])).step_ms
+            # As many steps as the others have taken, unless that would take far longer.
+            usual_s, own_ms = contender.warmup_steps * contender.step_ms / 1000, self.step_ms[name]
+            steps = min(contender.warmup_steps, steps_for(3 * usual_s, own_ms))
+            self.step_ms[name] = worker.turn(max(steps, steps_for(CALIBRATION_S, own_ms))).step_ms
 
         launch(ahead + 1)
         for name in names:
@@ -238,13 +241,13 @@ class _Match:
         return workers
 
     def _parents(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:
-        """For each entrant that has siblings, the process that they are forked from."""
+        """For each entrant that can be forked, the process that it is forked from."""
         families = defaultdict(list)
         for name in sorted(names):
             families[self.fork and family(self.contenders[name].entrant)].append(name)
         parents: dict[str, Worker] = {}
         for key, members in families.items():
-            if key and len(members) > 1:
+            if key:  # A lone one too, so that forking itself is no difference between them.
                 entrant, compiled = self.contenders[members[0]].entrant, self.compiled[members[0]]
                 parent = stack.enter_context(Worker(entrant, self.log, compiled))
                 parent.begin(forks=True)

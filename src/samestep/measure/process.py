@@ -79,7 +79,7 @@ class Worker:
     ) -> None:
         """`compiled` is a folder in which earlier workers left their compilers' caches."""
         self.entrant, self.log, self.folder = entrant, log, self._make_folder()
-        self._compiled, self._pending = compiled, b""
+        self._compiled, self._pending, self._overdue = compiled, b"", False
         try:
             self._start()
         except BaseException:
@@ -145,8 +145,10 @@ class Worker:
 
     def receive(self) -> Json:
         self.begin()
-        while b"\n" not in self._pending:
-            if time.monotonic() > self._deadline:
+        while self._overdue or b"\n" not in self._pending:
+            # For good: a late answer would be taken for that to the next order.
+            self._overdue = self._overdue or time.monotonic() > self._deadline
+            if self._overdue:
                 limit = f"{self.entrant.timeout_s:g} s"
                 raise WorkerFailed(
                     "timeout", f"not done after {limit}; raise {self.entrant.limit_key}"

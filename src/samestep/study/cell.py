@@ -101,6 +101,10 @@ class Gap:
     id: str
 
     @property
+    def fastest(self) -> BackendEntry | None:
+        return self.rivals[0].settings if self.rivals else None
+
+    @property
     def path(self) -> Path:
         return RAW / "explanations" / f"{self.id}.json"
 

@@ -100,7 +100,7 @@ class Plan:
         config = self.study.config
         method = config.head_to_head.model_dump(), config.experiments.model_dump()
         sources = self.study.sources["explanation"], self._training_method(cell)
-        marks = sorted(rival.fingerprint for rival in rivals)
+        marks = [rival.fingerprint for rival in rivals]
         return Gap(cell, tuple(rivals), self._job_of(cell, marks, method, sources))
 
     @staticmethod

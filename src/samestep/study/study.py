@@ -20,14 +20,23 @@ from .workload import Workload
 _TURNS = "measure/process.py", "measure/turns.py", "analysis/noise.py"
 _JUDGES = "analysis/warmup.py", "analysis/parity.py", "analysis/kernels.py"
 _MATCH = "measure/head_to_head.py", "measure/siblings.py"
+_RATIOS = "analysis/rounds.py", "analysis/statistics.py"
 SHARED_SOURCES = {
     "inputs": ("data/*.py", "analysis/reference.py", "analysis/optimizers.py"),
-    "cell": ("worker/*.py", "measure/cell.py", *_TURNS, *_JUDGES),
+    "cell": (
+        "worker/*.py",
+        "measure/cell.py",
+        "study/cell.py",
+        "study/backends.py",
+        *_TURNS,
+        *_JUDGES,
+    ),
     "gpu": ("measure/telemetry.py",),
     "head_to_head": ("measure/head_to_head.py",),
-    "choice": ("analysis/gaps.py",),
+    "choice": ("analysis/gaps.py", *_RATIOS),
     "explanation": (
         *_MATCH,
+        *_RATIOS,
         "measure/explain.py",
         "analysis/attribution.py",
         "study/experiments/*.py",

@@ -18,7 +18,8 @@ def serve_forks(channel: Channel, main: Callable[[], None]) -> NoReturn:
         if order["op"] == "fork":
             channel.send("forked", pid=_fork(order["folder"], channel, main))
         else:
-            os.kill(order["pid"], signal.SIGKILL)  # One that has ended keeps its own status.
+            # With its compilers and loaders. A worker that has ended keeps its own status.
+            os.killpg(order["pid"], signal.SIGKILL)
             channel.send("ended", code=os.waitstatus_to_exitcode(os.waitpid(order["pid"], 0)[1]))
 
 
@@ -29,6 +30,7 @@ def _fork(folder: str, channel: Channel, main: Callable[[], None]) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They warn of threads, and a framework's start later.
         pid = os.fork()
+    os.setpgid(pid, pid)  # In both processes, so that it holds whichever runs first.
     for number, file in enumerate(files):
         if not pid:
             os.set_blocking(file, True)

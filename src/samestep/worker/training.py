@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from . import batches
-from .protocol import Arrays, Backend, Json, Task, Trainer
+from .protocol import Arrays, Backend, Json, Task, Trainer, Unsupported
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 8, 2048
 LEAST_DRAWN = 4096
@@ -25,6 +25,8 @@ def split(data: Arrays) -> tuple[Arrays, Arrays]:
 
 def train(backend: Backend, task: Task, order: Json) -> Json:
     """The scores after each number of steps in `checkpoints`, until the `target` is met."""
+    if task.loss == "poisson_residual" and task.precision in ("bfloat16", "tf32"):
+        raise Unsupported(f"u'' can't be scored by finite differences in {task.precision}")
     # How batches arrive changes no arithmetic, and the loop must stop after any step.
     plain = {"feed": "host", "workers": 0, "prefetch": False, "steps_per_execution": 1}
     task = replace(task, seed=order["seed"], **plain)  # type: ignore[arg-type]

@@ -12,12 +12,18 @@ for rows in torch.randperm(len(all_x)).split(batch_size):
     x, y = all_x[rows], all_y[rows]"""
 WORKERS = "loader = DataLoader(dataset, ..., num_workers={}, persistent_workers=True)"
 PREFETCH = """ready = queue.Queue(2)
-threading.Thread(target=lambda: [ready.put(batch) for batch in loader], daemon=True).start()
+def load():
+    while True:
+        for batch in loader:
+            ready.put(batch)
+threading.Thread(target=load, daemon=True).start()
 x, y = ready.get()  # in each step"""
+CUT = "batches = [(x[i : i + size], y[i : i + size]) for i in range(0, len(x), size)]\n"
 READY_MADE = {
-    "tensorflow": "batches = tf.data.Dataset.from_tensor_slices((x, y)).batch(batch_size).cache()",
-    "torch": "batches = list(zip(x.split(batch_size), y.split(batch_size)))",
-    "jax": "batches = [(x[i : i + size], y[i : i + size]) for i in range(0, len(x), size)]",
+    "hand": f"{CUT}for x, y in itertools.cycle(batches): ...",
+    "fit": f"{CUT}model.fit((batch for batch in itertools.cycle(batches)), steps_per_epoch=...)",
+    "tf.data": """stacked = tuple(a.reshape(-1, size, *a.shape[1:]) for a in (x, y))
+model.fit(tf.data.Dataset.from_tensor_slices(stacked).prefetch(tf.data.AUTOTUNE))""",
 }
 ON_DEVICE = {
     "tensorflow": "batches = [(tf.constant(x), tf.constant(y)) for x, y in batches]",
@@ -33,7 +39,9 @@ def changes(case: Case) -> Iterator[Change]:
     own, waits = case.settings, case.matters(case.profile.input_share)
     if own.feed == "loader" and waits and own.backend != "torch":
         text = "cut the batches once, with no shuffling between epochs"
-        yield change(text, READY_MADE[case.framework], feed="host")
+        kind = "tf.data" if (case.framework, own.loop) == ("tensorflow", "fit") else own.loop
+        made = change(text, READY_MADE[kind], feed="host")
+        yield made.model_copy(update={"changes_results": own.task == "train"})
     elif own.feed == "loader" and waits and own.loading != "resident":
         text = "index the tensors directly, with no DataLoader"
         yield change(text, RESIDENT, loading="resident", workers=0)
