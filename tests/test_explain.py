@@ -7,7 +7,7 @@ from math import log
 
 import pytest
 from support.cells import BRIEF, sleepy
-from support.records import cell_record, explained, turn
+from support.records import cell_record, explained, fabricate, turn
 
 from samestep.analysis import attribution
 from samestep.analysis.gaps import Pair, choose
@@ -17,9 +17,11 @@ from samestep.report import summary
 from samestep.report.abstract import abstract
 from samestep.report.cause_rows import Explanation
 from samestep.report.render import write_report
+from samestep.report.tables import pairs
 from samestep.study import experiments
 from samestep.study.cell import Gap
 from samestep.study.plan import Plan
+from samestep.study.settings import Settings
 from samestep.study.study import resolve
 
 FUSED = Change(cause="unfused_rnn", text="fuse", code="a", settings={"rnn": "fused"})
@@ -76,7 +78,7 @@ def test_the_largest_gaps_are_chosen_and_only_those_with_a_verdict():
     ]
     assert choose(pairs, "1") == {"base": ("fast", "quick")}
     assert list(choose(pairs, "5")) == ["base", "slow"]
-    assert choose(pairs, "all") == choose(pairs, "5") | {"fast": (), "quick": ()}
+    assert choose(pairs, "all") == choose(pairs, "5") | {"fast": (), "quick": (), "twin": ()}
     assert choose(pairs[3:], "all") == {}
 
 
@@ -84,9 +86,9 @@ def test_a_change_of_results_closes_a_gap_only_by_copying_the_faster_cell():
     single = Change(
         cause="precision", text="", code="", settings={"precision": "float32"}, changes_results=True
     )
-    assert attribution.joins(single, [{"precision": "float32"}])
-    assert not attribution.joins(single, [{"precision": "float64"}])
-    assert not attribution.joins(single, []) and not attribution.joins(LARGER, [{}])
+    assert attribution.joins(single, Settings()) and not attribution.joins(single, None)
+    assert not attribution.joins(single, Settings(precision="float64"))
+    assert not attribution.joins(LARGER.model_copy(update={"changes_results": False}), Settings())
 
 
 def test_fresh_rounds_keep_the_best_of_many_idle_changes_from_winning():
@@ -162,7 +164,7 @@ def test_the_share_closed_comes_from_the_winners_together(capsys):
 @pytest.mark.usefixtures("here")
 def test_a_gap_that_fresh_rounds_do_not_show_gets_no_cause():
     results = explained([FUSED], {"fuse": 20}, slow_ms=80, fast_ms=10, fresh_fast_ms=80)
-    assert results.causes == [] and results.gaps[0]["outcome"] == "gone"
+    assert results.causes == [] and results.gaps[0]["outcome"] == "unconfirmed"
     write_report(results.folder)
     assert "no cause is claimed" in (results.folder / "report.html").read_text()
 
@@ -182,3 +184,14 @@ def test_a_change_that_fails_the_parity_check_closes_nothing():
         ("differs", True)
     }
     assert results.gaps[0]["closed_share"] == 0
+
+
+@pytest.mark.usefixtures("here")
+def test_gaps_are_chosen_before_a_lone_cell_has_run():
+    workloads = ["mlp", {"workload": "pinn", "backends": "jax"}]
+    config = {"workloads": workloads, "backends": ["jax", "torch"]}
+    fabricate(config, lambda cell: len(cell.name))
+    plan = Plan(resolve(config))
+    jax, torch, lone = plan.cells.values()
+    lone.path.unlink()
+    assert choose(pairs(plan), "1") == {torch.id: (jax.id,)}

@@ -71,7 +71,7 @@ def retry(directory: Directory = Path()) -> None:
         raise UserError(f"{raw} doesn't exist. Name the study's folder with --directory.")
     failed = [p for p in raw.glob("cells/[!.]*.json") if CellRecord.load(p).failed]
     failed += [p for p in raw.glob("head_to_head/[!.]*.json") if HeadToHeadRecord.load(p).failures]
-    failed += [p for p in raw.glob("explanations/[!.]*.json") if ExplanationRecord.load(p).failure]
+    failed += [p for p in raw.glob("explanations/[!.]*.json") if ExplanationRecord.load(p).failed]
     failed += [p for p in raw.glob("training/[!.]*.json") if TrainingRecord.load(p).failure]
     for path in [*failed, *(raw.glob("current/*") if failed else ())]:
         path.unlink()

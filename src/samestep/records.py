@@ -230,3 +230,8 @@ class ExplanationRecord(Record):
     """The parity and the profile of the entrants that got past the screening."""
     trainings: dict[str, TrainingRecord] = {}
     failure: str = ""
+
+    @property
+    def failed(self) -> bool:
+        """Another try might give more."""
+        return bool(self.failure or any(one.failure for one in self.trainings.values()))

@@ -7,7 +7,7 @@ from math import log
 
 from ..analysis import attribution, rounds
 from ..analysis.attribution import COMBINED, UNCHANGED
-from ..analysis.statistics import Estimate
+from ..analysis.statistics import Estimate, product
 from ..records import Change, ExplanationRecord, HeadToHeadRecord, Profile
 from ..study.cell import Cell, Gap
 from .columns import Row
@@ -20,7 +20,6 @@ class Explanation:
     def __init__(self, gap: Gap, record: ExplanationRecord, margin: float) -> None:
         self.gap, self.record, self.margin = gap, record, margin
         self.changes = {change.text: change for change in record.changes}
-        self.rivals = [rival.settings.model_dump() for rival in gap.rivals]
         # A lone winner's own fresh rounds stand for the combination.
         alone = record.together == HeadToHeadRecord()
         self.last = record.confirmation if alone else record.together
@@ -30,8 +29,18 @@ class Explanation:
     @property
     def gone(self) -> bool:
         """Fresh rounds show none of the gaps again, so nothing is claimed as their cause."""
-        fresh = [self._over(UNCHANGED, rival) for rival in self.gap.rivals]
-        return bool(fresh) and all(one and one.ratio <= 1 + self.margin for one in fresh)
+        return bool(self.gap.rivals) and not any(map(self._holds, self.gap.rivals))
+
+    def _holds(self, rival: Cell) -> bool:
+        fresh = rounds.ratio(self.last.rounds, UNCHANGED, rival.id)
+        return not fresh or fresh.noisy or attribution.helps(fresh, self.margin)
+
+    @property
+    def failure(self) -> str:
+        """Why the experiments can't tell how much of the gap they close."""
+        matches = self.record.screening, self.record.confirmation, self.record.together
+        noisy = any(rounds.usable(match.rounds, UNCHANGED)[1] for match in matches)
+        return self.record.failure or "the machine was busy" * (noisy and not self.tuned)
 
     @property
     def tuned(self) -> bool:
@@ -41,7 +50,7 @@ class Explanation:
     def _over(self, name: str, rival: Cell) -> Estimate | None:
         """Workers that met in pairs have no ratio with each other."""
         found = rounds.ratio(self.last.rounds, name, rival.id)
-        return found.estimate if found else None
+        return found.estimate if found and not found.noisy else None
 
     def causes(self) -> list[Row]:
         if self.gone:
@@ -67,7 +76,7 @@ class Explanation:
     def _cause(self, change: Change) -> Row:
         record, name = self.record, change.text
         more = {"combined": name in record.combined}
-        picked = attribution.pick(self.changes, record.screening.rounds)
+        picked = attribution.pick(self.changes, record.screening.rounds, self.gap.fastest)
         if name in picked:
             return self._confirmed(change, name, record.confirmation) | more
         found = attribution.speedup(record.screening.rounds, name, change.batch_factor)
@@ -103,6 +112,15 @@ class Explanation:
             "reason": "; ".join(filter(None, notes)),
         }
 
+    def _rest(self, rival: Cell, whole: Estimate, gain: Estimate | None) -> Estimate:
+        """Medians don't divide, so the ratio is the gap over the gain, in the measured interval."""
+        if not gain:
+            return whole
+        measured, ratio = self._over(self.best, rival), whole.ratio / gain.ratio
+        if not measured:
+            return product(whole, gain.inverse())
+        return Estimate(ratio, min(measured.low, ratio), max(measured.high, ratio), measured.rounds)
+
     def _label(self, rival: Cell) -> str:
         return rival.name if rival.device == self.gap.cell.device else f"the {rival.device.upper()}"
 
@@ -111,23 +129,18 @@ class Explanation:
         gain = self.speedup.estimate if self.speedup and self.tuned else None
         if gain and self.best in self.record.examined:
             profile = self.record.examined[self.best].profile
-        outcome = "gone" if self.gone else "tuned" if gain else "no_gain"
+        outcome = "failed" if self.failure else "tuned" if gain else "no_gain"
         common: Row = key_of(self.gap.cell) | bounded("speedup", gain)
-        common |= {
-            "outcome": "failed" if self.record.failure else outcome,
-            "reason": self.record.failure,
-            "operators": holders(profile),
-        }
+        common |= {"outcome": outcome, "reason": self.failure, "operators": holders(profile)}
         rows = []
         for rival in self.gap.rivals:
             whole = self._over(UNCHANGED, rival) or first_seen[rival.id]
             row: Row = common | {"against": self._label(rival)} | bounded("ratio", whole)
-            if gain and whole.ratio > 1:
-                row |= bounded("rest", self._over(self.best, rival))
-                row["closed_share"] = log(gain.ratio) / log(whole.ratio)
-            elif not self.gone:
-                row |= bounded("rest", whole) | {"closed_share": 0.0}
-            if "closed_share" in row:
-                row["unexplained_share"] = max(1 - row["closed_share"], 0.0)
+            if not self._holds(rival):
+                row["outcome"] = "unconfirmed"
+            elif not self.failure:
+                closed = log(gain.ratio) / log(whole.ratio) if gain else 0.0
+                row |= bounded("rest", self._rest(rival, whole, gain))
+                row |= {"closed_share": closed, "unexplained_share": max(1 - closed, 0.0)}
             rows.append(row)
         return rows or [common]

@@ -40,7 +40,8 @@ def decide(plan: Plan, test: Test, cells: Mapping[str, Row]) -> tuple[Row, Trial
         ratio = Trial.samples_ratio if claim.measure == TO_TARGET[0] else Trial.seconds_ratio
         found = ratio(trial, trial.arms[1]) if trial else None
     if not found:
-        reason = "no ratio was measured" if not trial else "neither cell met the target in time"
+        reasons = [one.get("reason") for one in trial.rows()] if trial else []
+        reason = next(filter(None, reasons), "the runs give no ratio" if trial else "no rounds")
         return row | {"verdict": "inconclusive", "reason": reason}, trial
     row |= bounded("value", found)
     if timed and timed.noisy and claim.measure != TO_TARGET[0]:

@@ -23,17 +23,17 @@ OUTCOMES = {
 def sentence(results: Results, gap: Row) -> str:
     """What the experiments made of one gap."""
     start = f"A step of {results.who(gap)} takes {ratio_of(gap)} times as long as {gap['against']}"
-    if gap["outcome"] == "gone":
-        return f"{start} on fresh rounds. That gap did not hold, and no cause is claimed."
+    if gap["outcome"] == "unconfirmed":
+        return f"{start} on fresh rounds. They don't confirm the gap, so no cause is claimed."
     if gap["outcome"] == "failed":
-        return f"{start}. No experiment could run: {gap['reason']}."
+        return f"{start}. The experiments gave no answer: {gap['reason']}."
     rest = f"The step that remains is in: {gap['operators']}." if gap["operators"] else ""
     if not gap["closed_share"]:
         found = "No change that keeps its results was shown to help, so the gap is unexplained."
         return f"{start}. {found} {rest.replace(' that remains', '')}".strip()
     causes = [row["cause"] for row in results.causes_of(gap) if row["combined"]]
     closed = "all" if gap["closed_share"] >= 1 else percent(gap["closed_share"])
-    text = f"{start}. Without the cause{'s' * (len(causes) > 1)} {listing(causes)} it is "
+    text = f"{start}, on fresh rounds. With {listing(causes)} mended it is "
     text += f"{ratio_of(gap, 'speedup')} times as fast"
     text += f", which closes {closed} of the log gap"
     if gap["rest"]:
@@ -140,7 +140,7 @@ def recipes(results: Results) -> list[Block]:
         users = listing(row["backend"] for row in rows)
         warning = " This changes the results." * any(row["changes_results"] for row in rows)
         if rows[0]["cause"] != "small_batch":
-            blocks += [Paragraph(f"To {rows[0]['change']} in {users}.{warning}"), Code(code)]
+            blocks.append(Code(f"# In {users}: {rows[0]['change']}.{warning}\n{code}"))
     return blocks
 
 

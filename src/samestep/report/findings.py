@@ -16,13 +16,16 @@ from .summary import verdict_of
 
 def findings(results: Results, figures: Figures) -> tuple[list[Block], list[Block]]:
     """The section, and the appendix that takes its long tables."""
+    several_sizes = len(grouped(results.ok, "workload", "batch_size")) > len(
+        grouped(results.ok, "workload")
+    )
     sections = {
         "Is the work the same?": _parity(results),
         "How long does a step take?": [
             *_times(results),
             *figures["ratios"],
             *figures["step_time"],
-            *figures["throughput"],
+            *figures["throughput"] * several_sizes,
         ],
         "Where does the time go?": anatomy(results),
         "Why is it slower?": explanations.causes(results, figures),

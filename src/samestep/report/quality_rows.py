@@ -55,7 +55,9 @@ class Trial:
     def _row(self, arm: Arm) -> Row:
         curves, target = arm.record.curves, self.target
         if not (target and curves):
-            return {"seeds": len(curves), "reason": arm.record.failure or "the loss did not fall"}
+            untargeted = f"{self.first.name} gave no target: "
+            untargeted += self.first.record.failure or "its loss did not fall"
+            return {"seeds": len(curves), "reason": arm.record.failure or untargeted}
         found = [quality.steps_to(curve, target) for curve in curves]
         reached = [steps for steps in found if steps is not None]
         return {

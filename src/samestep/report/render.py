@@ -27,7 +27,7 @@ def write_report(folder: Path) -> None:
     results = Results(folder)
     main, appendix = findings(results, figures.draw(results, folder / "figures"))
     made = f"samestep {results.manifest['samestep_version']}", results.manifest["measured_on"]
-    blocks = [*setting.set_up(results), *setting.method(results), *main, *chapters(results)]
+    blocks = [*setting.set_up(results), *setting.method(results), *chapters(results), *main]
     blocks += [*setting.threats(results), *setting.reproducing(results), *appendix]
     paper = Paper(
         results.config["title"], " · ".join(filter(None, made)), abstract(results), blocks

@@ -38,7 +38,9 @@ def write_tables(plan: Plan, folder: Path) -> None:
 
 
 def pairs(plan: Plan) -> list[Pair]:
-    compared = _Tables(plan, Samples(lambda row: None), plan.cells, plan.comparisons).compared
+    """The study's own head-to-heads. Cells that are in none may not have run yet."""
+    cells = {cell.id: cell for one in plan.comparisons.values() for cell in one.cells.values()}
+    compared = _Tables(plan, Samples(lambda row: None), cells, plan.comparisons).compared
     return [Pair(*ids, row.get("ratio"), row["verdict"]) for ids, row in compared.items()]
 
 
@@ -65,7 +67,7 @@ class _Tables:
         for comparison in sorted(matches, key=lambda one: one.across != "devices"):
             self._read_match(comparison)
         rows.add_rates(list(self.cells.values()))
-        self.content["cells"] = [self.cells[name] for name in plan.cells]
+        self.content["cells"] = [row for name, row in self.cells.items() if name in plan.cells]
 
     def _read_cell(self, cell: Cell) -> None:
         record, name, own = _record(cell), cell.workload.name, cell.id in self.plan.cells
