@@ -61,7 +61,7 @@ class Laboratory:
         combined = [one for one in winners.values() if attribution.joins(one, rival)]
         together = HeadToHeadRecord()
         if combined and not final:
-            self.say(f"running the {len(combined)} winners together")
+            self.say("running the winners together")
             together = self._match({COMBINED: combined}, settings.confirm_rounds, True, True)
         # Training draws its batches itself, so it can't show what another feed does.
         trades = {
