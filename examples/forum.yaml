@@ -1,6 +1,6 @@
 # The reference study: reports from public forums, each put to the test.
 # On a machine with a GPU, the claims about GPUs get their verdicts too.
-title: "Why is it slower? Forum reports on training speed, put to the test"
+title: "Why is it slower? Six forum reports, put to the test"
 devices: [cpu, gpu]
 batch_sizes: null # each workload has that of its report
 explain: all
@@ -98,7 +98,9 @@ chapters:
 
   - title: A small MLP is three times slower in PyTorch than in TensorFlow
     workload: mlp
-    reported: PyTorch took 47 s and TensorFlow 17 s. Without its DataLoader, PyTorch took 10 s.
+    reported: >-
+      PyTorch took 47 s and TensorFlow 17 s. Without its DataLoader, PyTorch took 10 s. Here the
+      DataLoader fetches each sample from a tensor, and applies no transform.
     claims:
       - {says: PyTorch is at least twice as slow., of: torch, over: tensorflow, at_least: 2}
       - {says: The DataLoader takes much of the step., measure: input_share, of: torch, at_least: 0.2}

@@ -76,8 +76,8 @@ def test_the_largest_gaps_are_chosen_and_only_those_with_a_verdict():
         Pair("twin", "base", 9, "inconclusive"),
         Pair("wrong", "base", None, "not_comparable"),
     ]
-    assert choose(pairs, "1") == {"base": ("fast", "quick")}
-    assert list(choose(pairs, "5")) == ["base", "slow"]
+    assert choose(pairs, "1") == {"base": ("fast",)}
+    assert list(choose(pairs, "5").items()) == [("base", ("fast", "quick")), ("slow", ("base",))]
     assert choose(pairs, "all") == choose(pairs, "5") | {"fast": (), "quick": (), "twin": ()}
     assert choose(pairs[3:], "all") == {}
 
@@ -152,7 +152,7 @@ def test_the_share_closed_comes_from_the_winners_together(capsys):
     assert gap["closed_share"] == pytest.approx(log(5) / log(8), abs=0.01)
     assert gap["closed_share"] + gap["unexplained_share"] == pytest.approx(1, abs=1e-5)
     assert gap["rest"] == pytest.approx(1.6, rel=0.03)
-    assert "close 77% of the log gap" in abstract(results)
+    assert "close about 80% of the log gap" in abstract(results)
     write_report(folder := results.folder)
     page = (folder / "report.html").read_text()
     assert (folder / "figures/waterfall.png").exists() and "At its best" in page

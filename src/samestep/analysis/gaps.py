@@ -25,12 +25,13 @@ def choose(pairs: Sequence[Pair], explain: str) -> dict[str, tuple[str, ...]]:
     """
     rivals: dict[str, list[str]] = defaultdict(list)
     gaps = [pair for pair in pairs if pair.verdict in ("slower", "faster")]
-    for pair in sorted(gaps, key=lambda one: -abs(log(one.ratio or 1))):
+    gaps.sort(key=lambda one: -abs(log(one.ratio or 1)))
+    for pair in gaps if explain == "all" else gaps[: int(explain)]:
         slower, faster = pair[:2] if pair.verdict == "slower" else pair[1::-1]
         rivals[slower].append(faster)
     chosen = {cell: tuple(faster) for cell, faster in rivals.items()}
     if explain != "all":
-        return dict(list(chosen.items())[: int(explain)])
+        return chosen
     baselines = {gap.baseline for gap in gaps}
     ranked = (pair for pair in pairs if pair.baseline in baselines and pair.ratio)
     return chosen | {one: () for pair in ranked for one in pair[:2] if one not in chosen}

@@ -6,7 +6,7 @@ from collections import Counter
 from math import log
 
 from .columns import Row
-from .numbers import count, interval, listing
+from .numbers import count, interval, listing, roughly
 from .results import Results, grouped
 
 MOSTLY = 0.8
@@ -93,12 +93,12 @@ def _causes(results: Results) -> str:
     gap, more = gaps[0], ""
     if len(gaps) > 1:
         closed = sum(one["closed_share"] >= MOSTLY for one in gaps)
-        more = f" They close {MOSTLY:.0%} or more of {closed} of the {len(gaps)} gaps examined."
+        more = f" They close {MOSTLY:.0%} or more of {closed} of the {len(gaps)} confirmed gaps."
     pair = f"the log gap between {gap['backend']} and {gap['against']} on {results.where(gap)}"
     if not gap["closed_share"]:
         return f"Measured changes close none of {pair}.{more}"
     causes = listing(row["cause"] for row in results.causes_of(gap) if row["combined"])
-    share = "all" if gap["closed_share"] >= 1 else f"{gap['closed_share']:.0%}"
+    share = roughly(gap["closed_share"])
     return f"Measured changes ({causes}) close {share} of {pair}.{more}"
 
 
@@ -109,7 +109,7 @@ def _claims(results: Results) -> str:
         for word in ("confirmed", "refuted", "inconclusive", "not testable")
         if seen[word]
     )
-    return f"Of {count(seen.total(), 'reported claim')}, {listing(parts)} here." if seen else ""
+    return f"Of {count(seen.total(), 'claim')}, {listing(parts)} here." if seen else ""
 
 
 def overtaking(rows: list[Row]) -> tuple[int | None, str]:

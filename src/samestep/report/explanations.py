@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ..analysis.statistics import Estimate, product
 from .columns import Row
 from .content import Block, Code, Figures, Paragraph, table
-from .numbers import count, listing, measured, percent, ratio_of, rough
+from .numbers import count, listing, measured, ratio_of, rough, roughly
 from .results import KEY_COLUMNS, Results, grouped
 from .rows import estimate_of
 
@@ -32,7 +32,7 @@ def sentence(results: Results, gap: Row) -> str:
         found = "No change that keeps its results was shown to help, so the gap is unexplained."
         return f"{start}. {found} {rest.replace(' that remains', '')}".strip()
     causes = [row["cause"] for row in results.causes_of(gap) if row["combined"]]
-    closed = "all" if gap["closed_share"] >= 1 else percent(gap["closed_share"])
+    closed = roughly(gap["closed_share"])
     text = f"{start}, on fresh rounds. With {listing(causes)} mended it is "
     text += f"{ratio_of(gap, 'speedup')} times as fast"
     text += f", which closes {closed} of the log gap"

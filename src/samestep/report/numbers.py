@@ -57,6 +57,13 @@ def percent(share: float | None) -> str:
     return "" if share is None else "<1%" if 0 < share < 0.005 else f"{max(share, 0):.0%}"
 
 
+def roughly(share: float) -> str:
+    """A share of a gap. It is a quotient of two estimates, and good for one digit."""
+    if share >= 0.95:
+        return "all" if share >= 1 else "nearly all"
+    return f"about {round(share, 1):.0%}" if share > 0.05 else "little"
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

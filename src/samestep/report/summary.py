@@ -13,7 +13,7 @@ from rich.text import Text
 from .columns import Row
 from .explanations import sentence
 from .numbers import count, measured, ratio_of
-from .results import Results
+from .results import Results, grouped
 
 MOST_ROWS, MOST_GAPS = 48, 3
 
@@ -49,7 +49,8 @@ def show(folder: Path) -> None:
     Console(width=200, highlight=False).print(table)
     if len(results.cells) > MOST_ROWS:
         print(f"{len(results.cells) - MOST_ROWS} more rows are in {folder / 'cells.csv'}")
-    for gap in [gap for gap in results.gaps if gap["against"]][:MOST_GAPS]:
+    by_cell = grouped(results.gaps, "workload", "batch_size", "device", "backend").values()
+    for gap in [gaps[0] for gaps in by_cell if gaps[0]["against"]][:MOST_GAPS]:
         print(textwrap.fill(sentence(results, gap), 100))
         for row in results.causes_of(gap):
             if row["rank"]:

@@ -35,7 +35,8 @@ def _bars(results: Results, gap: Row) -> list[Row]:
     winners = [row for row in results.causes_of(gap) if row["combined"] and gap["speedup"]]
     for row in winners:
         name = row["cause"].replace("_", " ")
-        bars.append(bar(name, at, at := at / row["speedup"], ratio_of(row, "speedup"), own=True))
+        gain = row if len(winners) > 1 else gap  # A lone winner was measured beside the gap.
+        bars.append(bar(name, at, at := at / gain["speedup"], ratio_of(gain, "speedup"), own=True))
     left = gap["ratio"] / (gap["speedup"] or 1)
     if len(winners) > 1:
         bars.append(bar("overlap", at, left, ""))
