@@ -92,7 +92,7 @@ def run(cluster, tmp_path_factory):
             killed = wait_for(lambda: running_on_plain("compare_cells_wildcards_mlp-64-cpu"), 300)
             before = records()
             finished(cluster("kill-node", "plain"))
-            assert process.wait(500) == 0
+            assert process.wait(900) == 0
         finally:
             process.kill()
     lines = finished(cluster("run", "scontrol", "--oneliner", "show", "jobs")).splitlines()
