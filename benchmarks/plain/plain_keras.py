@@ -1,7 +1,5 @@
 """`mlp` and `stacked_lstm`, as a Keras user would write them."""
 
-from itertools import cycle
-
 import keras
 from keras import layers
 
@@ -20,21 +18,6 @@ def make(recurrent):
 def train(inputs, targets, batch_size, recurrent, start):
     model, loss = make(recurrent)
     model.compile("adam", loss)
-    starts = range(0, len(inputs), batch_size)
-    batches = [(inputs[at : at + batch_size], targets[at : at + batch_size]) for at in starts]
-    tick = start(lambda: None)
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        dataset = tf.data.Dataset.from_tensor_slices((inputs, targets)).batch(batch_size)
-        callback = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: tick())
-        dataset = dataset.cache().repeat().prefetch(tf.data.AUTOTUNE)
-        model.fit(dataset, shuffle=False, verbose=0, callbacks=[callback])
-
-    def ticking():  # A callback would make JAX wait for each step's loss.
-        for number, batch in enumerate(cycle(batches)):
-            yield batch
-            if number > 8:  # Keras looks at some batches before it trains.
-                tick()
-
-    model.fit(ticking(), shuffle=False, verbose=0)
+    tick = start(lambda: None)  # Keras waits for the loss before it calls a callback.
+    callback = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: tick())
+    model.fit(inputs, targets, batch_size, 10**6, verbose=0, callbacks=[callback], shuffle=False)

@@ -22,6 +22,7 @@ from ..content import Figure
 from ..results import Results, grouped
 
 WIDTH_IN, PAGE_IN, FRAME_IN = 6.6, 8.0, 0.7
+DPI = 150
 # Okabe and Ito's palette; further entries take Paul Tol's muted one. Shapes differ too.
 COLOURS = {
     "torch": "#D55E00",
@@ -49,6 +50,7 @@ SETTINGS = {
     "axes.titlesize": 8.5,
     "grid.color": "#e6e6e6",
     "text.parse_math": False,
+    "figure.constrained_layout.w_pad": 0.08,
     "svg.hashsalt": "samestep",
 }
 
@@ -124,7 +126,7 @@ class Canvas:
                 figure.savefig(
                     self.folder / f"{stem}.svg", metadata={"Date": None, "Creator": None}
                 )
-                figure.savefig(self.folder / f"{stem}.png", dpi=150)
+                figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
             part = f" Part {number} of {len(pages)}." if len(pages) > 1 else ""
             figures.append(Figure(stem, chart.caption + part))
         return figures
@@ -148,7 +150,7 @@ class Canvas:
         across = max(across, 2)
         heights = [_height(line) for line in page]
         size = WIDTH_IN, sum(heights) + 0.1 + 0.2 * -(-len(keys) // across)
-        figure = matplotlib.figure.Figure(size, layout="constrained")
+        figure = matplotlib.figure.Figure(size, DPI, layout="constrained")
         columns = 1 if len(chart.panels) == 1 else 2
         grid = figure.add_gridspec(len(page), columns, height_ratios=heights)
         for down, line in enumerate(page):
