@@ -30,7 +30,7 @@ MISTAKES = {
         "outputs", SIGNALS, LAYERS, "for cells in pair]", "for cells in pair[::-1]]"
     ),
     "padding read as data": mistake(
-        "outputs", RAGGED, LAYERS, "if lengths is not None:", "if False:"
+        "outputs", RAGGED, LAYERS, "if lengths is None:", "if True:"
     ),
     "default epsilon": mistake("outputs", IMAGES, LAYERS, 'eps=op["epsilon"], mom', "mom"),
     "momentum as Keras means it": mistake(
