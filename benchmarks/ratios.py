@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import median
@@ -24,6 +25,8 @@ from samestep.study.config import HeadToHead
 HERE = Path(__file__).resolve().parent
 WORKLOAD = "stacked_lstm"
 TWINS = [{"name": "a", "backend": "torch"}, {"name": "b", "backend": "torch"}]
+FINE = HeadToHead(budget_seconds=165, processes=8, round_seconds=0.3)
+"""What docs/method.md advises for small gaps."""
 BUSY_A_THIRD = """
 import sys, time
 for _ in range(200):
@@ -34,9 +37,9 @@ for _ in range(200):
 """
 
 
-def itself(folder: Path, tries: int | None, keep: Path | None) -> None:
+def itself(folder: Path, tries: int | None, keep: Path | None, fine: bool = False) -> None:
     pair = contenders(WORKLOAD, TWINS, folder)
-    found = [compare(pair, HeadToHead(), keep) for _ in range(tries or 20)]
+    found = [compare(pair, FINE if fine else HeadToHead(), keep) for _ in range(tries or 20)]
     called = sum(one["verdict"] in ("slower", "faster") for one in found)
     error = median(abs(one["ratio"] - 1) for one in found)
     print(f"called slower or faster: {called} of {len(found)}; median error {error:.1%}")
@@ -46,7 +49,7 @@ def itself(folder: Path, tries: int | None, keep: Path | None) -> None:
 def planted(folder: Path, tries: int | None, keep: Path | None) -> None:
     pair = contenders(WORKLOAD, TWINS, folder)
     pair["b"] = with_worker(pair["b"], folder / "slowed", HERE / "slowed_worker.py")
-    found = [compare(pair, HeadToHead(budget_seconds=170), keep) for _ in range(tries or 10)]
+    found = [compare(pair, FINE, keep) for _ in range(tries or 10)]
     print(f"found: {sum(one['verdict'] == 'slower' for one in found)} of {len(found)}")
     print(f"median ratio: {median(one['ratio'] for one in found):.3f}")
     print(f"longest comparison: {max(one['seconds'] for one in found):.0f} s")
@@ -90,6 +93,7 @@ def with_pyperf(folder: Path, tries: int | None, keep: Path | None) -> None:
 
 if __name__ == "__main__":
     parts = {"itself": itself, "planted": planted, "busy": busy, "pyperf": with_pyperf}
+    parts["itself-fine"] = partial(itself, fine=True)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tries", type=int)

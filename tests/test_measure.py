@@ -128,6 +128,14 @@ def test_like_workers_share_each_rounds_import_and_fail_alone(tmp_path):
     assert not any(map(psutil.pid_exists, pids | parents))
 
 
+def test_a_round_may_have_several_processes_of_each(tmp_path):
+    (one,) = contenders(tmp_path, a={}).values()
+    log, settings = io.StringIO(), SHORT.model_copy(update={"processes": 2})
+    assert len(head_to_head({"a": one, "b": one}, "a", settings, log=log).rounds) == 3
+    seen = [json.loads(line) for line in re.findall("seen (.*)", log.getvalue())]
+    assert [len({one[key] for one in seen}) for key in ("pid", "imported_by")] == [12, 3]
+
+
 def test_a_forked_worker_that_crashes_tells_how(tmp_path):
     (one,) = contenders(tmp_path, a={"fault": "abort"}).values()
     record = head_to_head({"a": one, "b": one}, "a", SHORT, log=io.StringIO(), fork=True)

@@ -29,9 +29,7 @@ MISTAKES = {
     "padding on the wrong side": mistake(
         "outputs", SIGNALS, LAYERS, "for cells in pair]", "for cells in pair[::-1]]"
     ),
-    "padding read as data": mistake(
-        "outputs", RAGGED, LAYERS, "if lengths is None:", "if True:"
-    ),
+    "padding read as data": mistake("outputs", RAGGED, LAYERS, "if lengths is None:", "if True:"),
     "default epsilon": mistake("outputs", IMAGES, LAYERS, 'eps=op["epsilon"], mom', "mom"),
     "momentum as Keras means it": mistake(
         "batch_normalization_7/moving_mean", IMAGES, LAYERS, '1 - op["momentum"]', 'op["momentum"]'

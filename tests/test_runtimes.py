@@ -19,6 +19,7 @@ from support.machine import (
     finished,
     require,
     require_base_image,
+    samestep,
     snakemake,
     snakemake_argv,
     wait_for,
@@ -30,9 +31,11 @@ from samestep.files import file_hash
 from samestep.measure.cell import measure_cell
 from samestep.paths import SHIPPED, cache
 from samestep.report.results import Results
+from samestep.runtime import named
 from samestep.runtime.base import Launch
 from samestep.runtime.choose import choose, runtime_for
 from samestep.runtime.container import Container
+from samestep.study.config import EnvironmentEntry
 from samestep.study.environments import Environment, environment
 
 JAX = environment("jax")
@@ -113,6 +116,39 @@ def test_files_belong_to_the_calling_user(tmp_path, numpy_only, monkeypatch):
     tmp_path.chmod(0o777)
     finished(docker.command(numpy_only, ["touch", "made"], Launch(tmp_path)).argv, input="")
     assert (tmp_path / "made").stat().st_uid == os.getuid()
+
+
+@pytest.mark.docker
+def test_an_image_that_was_deleted_is_built_again(tmp_path, numpy_only):
+    require_base_image()
+    docker = Container("docker", BASE_IMAGE)
+    docker.ensure(numpy_only)
+    finished(["docker", "rmi", docker.name_of(numpy_only)])
+    assert measure(tmp_path, docker, numpy_only)[0].status == "ok"
+
+
+@pytest.mark.docker
+def test_a_users_own_image_runs_a_cell(tmp_path, numpy_only):
+    require_base_image()
+    docker = Container("docker", BASE_IMAGE)
+    built = docker.ensure(numpy_only)
+    entry = EnvironmentEntry(image=docker.name_of(numpy_only))
+    own = named.provide("own", entry, JAX, tmp_path)
+    record, _ = measure(tmp_path, runtime_for("venv", "", own), own)
+    assert (record.status, record.environment_id) == ("ok", built)
+
+
+@pytest.mark.docker
+def test_a_script_in_a_container_reads_its_large_data(tmp_path):
+    require_base_image()
+    (tmp_path / "rows.bin").write_bytes(bytes(2**23))
+    (tmp_path / "a.py").write_text(
+        "import os, time, samestep\nassert os.path.exists('/.dockerenv')\n"
+        "assert len(open('rows.bin', 'rb').read()) == 2**23\n"
+        "for _ in range(9):\n    time.sleep(0.01)\n    samestep.step()\n"
+    )
+    flags = "--runtime", "docker", "--base-image", BASE_IMAGE, "--out", "out"
+    assert "Nothing found" in samestep("why", "a.py", *flags, cwd=tmp_path)
 
 
 @pytest.mark.docker

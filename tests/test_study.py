@@ -177,7 +177,8 @@ def test_a_bad_workload_file_names_its_line(here, right, wrong, message):
 @pytest.mark.parametrize("path", [SHIPPED / "config.yaml", *EXAMPLES], ids=lambda path: path.name)
 def test_shipped_configs_plan_and_fit_the_schema(here, path):
     jsonschema.validate(yaml.safe_load(path.read_text()), manual.schema())
-    assert configure([path], {"runtime": "venv"}).runnable
+    if path.name != "saved_model.yaml":  # Its model has to be saved first: see test_own.py.
+        assert configure([path], {"runtime": "venv"}).runnable
 
 
 def test_the_schema_and_the_reference_follow_the_models():

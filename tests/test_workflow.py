@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import zipfile
 
 import pytest
 from support.cells import BRIEF, SMALL
-from support.machine import finished, samestep, snakemake, write_study
+from support.machine import finished, samestep, snakemake, snakemake_argv, write_study
+from uv import find_uv_bin
 
 from samestep.paths import SHIPPED
 from samestep.records import CellRecord
@@ -145,17 +147,66 @@ def test_doctor_reports_engines_and_noise(tmp_path):
     assert {"machine", "docker", "gpu", "slurm", "noise", "others"} <= topics
 
 
-def test_the_wheel_holds_the_workflow(tmp_path):
+def test_the_workflow_is_a_module_of_another(folder):
+    (folder / "results/report.pdf").unlink()
+    (folder / "Snakefile").write_text(
+        "import samestep\n"
+        "module speed:\n    snakefile: samestep.snakefile()\n    config: {'title': 'Ours'}\n"
+        "use rule * from speed as speed_*\n"
+    )
+    finished([sys.executable, "-m", "snakemake", "--cores", "all", "speed_all"], cwd=folder)
+    assert "<h1>Ours</h1>" in (folder / "results/report.html").read_text()
+
+
+def test_a_config_file_in_utf_16_gives_the_same_plan(folder):
+    (folder / "more.yaml").write_text("Batch-Sizes: 6.4e1\r\n", encoding="utf-16")
+    assert "Measuring" not in samestep("run", "--configfile", "more.yaml", "-n", cwd=folder)
+    (folder / "more.yaml").write_text("\r\nbatch_sizes: 0\r\n", encoding="utf-16")
+    assert "more.yaml:2: batch_sizes" in samestep(
+        "run", "--configfile=more.yaml", cwd=folder, code=2
+    )
+
+
+def test_lint_asks_only_for_what_our_launcher_replaces(folder):
+    argv = snakemake_argv(folder, "--lint", "json")
+    lints = json.loads(subprocess.run(argv, capture_output=True, text=True).stdout)
+    titles = {lint["title"] for part in lints.values() for one in part for lint in one["lints"]}
+    assert titles <= {"Specify a conda environment or container for each rule."}
+
+
+def test_a_published_study_is_measured_again(folder, tmp_path):
+    samestep("publish", tmp_path / "out.zip", cwd=folder)
+    (empty := tmp_path / "empty").mkdir()
+    output = samestep("reproduce", tmp_path / "out.zip", cwd=empty)
+    assert "jax on mlp at batch 64 against torch" in output
+    assert "The hardware and the versions are the same." in output
+    old, new = (Results(empty / where) for where in ("published/results", "results"))
+    assert len(new.ok) == 2 and old.ok[0]["solo_step_ms"] != new.ok[0]["solo_step_ms"]
+    assert "could be compared" in samestep("compare", tmp_path / "out.zip", empty)
+
+
+def test_the_wheel_makes_a_report_in_any_folder(tmp_path):
+    uv, python = find_uv_bin(), tmp_path / "venv/bin/python"
     finished(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=SHIPPED
     )
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    folder = write_study(tmp_path / "study", workloads="mlp", backends="jax")
-    variables = {
-        "PYTHONPATH": str(tmp_path / "site"),
-        "PATH": "/usr/bin:/bin",
-        "HOME": str(tmp_path),
-    }
-    assert "Measuring mlp-jax" in samestep(
-        "run", "-n", "--quiet", "host", cwd=folder, env=variables
+    finished([uv, "venv", "--python", sys.executable, tmp_path / "venv"])
+    pinned = "--constraint", SHIPPED / "envs/host.txt"
+    finished([uv, "pip", "install", "--python", python, *pinned, *tmp_path.glob("*.whl")])
+    (folder := tmp_path / "mon étude").mkdir()
+    program = python.with_name("samestep")
+    finished([program, "init"], cwd=folder)
+    finished(
+        [
+            program,
+            "run",
+            "--config",
+            "workloads=mlp",
+            "backends=JAX",
+            "batch_sizes=8",
+            "runtime=venv",
+        ],
+        cwd=folder,
     )
+    assert [cell["parity"] for cell in Results(folder / "results").cells] == ["verified"]
+    assert (folder / "results/report.pdf").stat().st_size > 10_000

@@ -1,3 +1,29 @@
 """Measures how much slower a model trains here than there, and proves the work is the same."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .share.opening import Tables
+
 __version__ = "0.1.0"
+
+
+def load(path: str | Path) -> Tables:
+    """The tables of a study's folder, a folder of results or a bundle, as DataFrames."""
+    from .share import opening
+
+    return opening.load(Path(path))
+
+
+def snakefile() -> str:
+    """The workflow's path, for Snakemake's `module`."""
+    from .paths import SHIPPED
+
+    return str(SHIPPED / "Snakefile")
+
+
+def step(samples: int | None = None) -> None:
+    """Marks the end of a step for `samestep why`. Elsewhere it does nothing."""

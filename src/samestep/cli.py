@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from . import __version__
+from . import __version__, launch
 from .errors import UserError, reported, suggest
 from .paths import RAW, SHIPPED
 
@@ -23,6 +26,7 @@ app = typer.Typer(
 )
 PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 Directory = Annotated[Path, typer.Option("--directory", "-d", help="The study's folder.")]
+RuntimeOption = Annotated[str | None, typer.Option(help="Default: that of config.yaml.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A config to lay over config.yaml.")]
 
 
@@ -51,14 +55,133 @@ def init() -> None:
 @app.command(context_settings=PASS_ON)
 def run(context: typer.Context) -> None:
     """Run the study in this folder. Further flags go to Snakemake; `--profile slurm` submits."""
-    flags = list(context.args)
-    for index, flag in enumerate(flags[:-1]):
-        if (flag, flags[index + 1]) == ("--profile", "slurm") and not Path("slurm").is_dir():
-            flags[index + 1] = str(SHIPPED / "workflow/profiles/slurm")
-    argv = [sys.executable, "-m", "snakemake", "--quiet", "rules", "host", "progress"]
-    if not any(flag.startswith(("--profile", "--executor", "--jobs", "-j")) for flag in flags):
-        argv += ["--cores", "all"]
-    os.execv(sys.executable, [*argv, "--snakefile", str(SHIPPED / "Snakefile"), *flags])
+    os.execve(sys.executable, *launch.snakemake(context.args))
+
+
+class _WithArguments(TyperCommand):
+    """Keeps what follows `--` for the scripts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["arguments"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+
+Text = Annotated[str | None, typer.Option(hidden=True)]
+Texts = Annotated[list[str] | None, typer.Option(hidden=True)]
+
+
+@app.command(cls=_WithArguments)
+def why(
+    context: typer.Context,
+    a: Annotated[Path, typer.Argument(help="A script or a notebook.")],
+    b: Annotated[Path | None, typer.Argument(help="Another, to compare it with.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="The report's folder. Default: in the cache.")
+    ] = None,
+    args: Annotated[str | None, typer.Option(help="The script's arguments, in quotes.")] = None,
+    python: Annotated[str | None, typer.Option(help="Your own interpreter.")] = None,
+    requirements: Annotated[
+        list[str] | None, typer.Option(help="A requirement, or a file of them, to add.")
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(help="A variable, as NAME=VALUE.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu or gpu. Default: any GPU is seen.")
+    ] = None,
+    step: Annotated[str | None, typer.Option(help="FILE:LINE of the loop to measure.")] = None,
+    args_a: Text = None,
+    args_b: Text = None,
+    python_a: Text = None,
+    python_b: Text = None,
+    requirements_a: Texts = None,
+    requirements_b: Texts = None,
+    env_a: Texts = None,
+    env_b: Texts = None,
+    device_a: Text = None,
+    device_b: Text = None,
+    step_a: Text = None,
+    step_b: Text = None,
+    runtime: RuntimeOption = None,
+    base_image: RuntimeOption = None,
+    seconds: Annotated[float, typer.Option(min=1, help="The time to aim for.")] = 150,
+    timeout: Annotated[float | None, typer.Option(help="Seconds to wait for a step.")] = None,
+) -> None:
+    """Find why a script is slow, or slower than another. Arguments after `--` go to the scripts.
+
+    Add -a or -b to --args, --python, --requirements, --env, --device or --step to set it for one
+    side. With one script, an option that ends in -b compares it with itself.
+    """
+    from .why.command import ask, sides_of
+
+    sides = sides_of([a, b] if b else [a], context.params, context.meta["arguments"])
+    overrides = _given(runtime=runtime, base_image=base_image, timeout_seconds=timeout)
+    ask(sides, overrides, seconds, out, as_json)
+
+
+@app.command()
+def publish(
+    bundle: Annotated[Path, typer.Argument(metavar="OUT.zip", help="The bundle to write.")],
+    directory: Directory = Path(),
+    author: Annotated[
+        list[str] | None, typer.Option(help="As 'Family, Given'. Repeat it for more.")
+    ] = None,
+    licence: Annotated[
+        str | None, typer.Option("--license", help="An SPDX id, as CC-BY-4.0.")
+    ] = None,
+    with_data: Annotated[
+        bool, typer.Option("--with-data", help="Pack your data files too.")
+    ] = False,
+) -> None:
+    """Pack a finished study with all that a stranger needs to repeat it."""
+    from .share import publish
+
+    publish.publish(bundle, directory, author or (), licence, with_data)
+    print(f"Wrote {bundle}." + " Its author is Anonymous; --author names you." * (not author))
+
+
+@app.command(context_settings=PASS_ON)
+def reproduce(
+    context: typer.Context,
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE.zip", help="From samestep publish.")],
+    measure: Annotated[bool, typer.Option(help="Or only rebuild the tables and figures.")] = True,
+    trust: Annotated[
+        bool, typer.Option("--trust", "--yes", help="Let the bundle's code run.")
+    ] = False,
+    runtime: Annotated[str | None, typer.Option(help="Default: the bundle's.")] = None,
+    base_image: Annotated[str | None, typer.Option(help="Default: the bundle's.")] = None,
+) -> None:
+    """Repeat a bundle's study in this empty folder, and say what held. Flags go on to Snakemake."""
+    from .share import reproduce
+
+    reproduce.unpack(bundle)
+    if measure:
+        reproduce.measure(trust, _given(runtime=runtime, base_image=base_image), context.args)
+    else:
+        reproduce.rebuild()
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, typer.Argument(help="A folder of results, or a bundle.")],
+    new: Annotated[Path, typer.Argument(help="The same.")],
+    drift: Annotated[float, typer.Option(min=0, help="How much the machine may drift.")] = 0.4,
+    fail: Annotated[bool, typer.Option("--fail-on-regression", help="Exit with 1 on one.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what got slower or faster from one run to another, and which versions changed."""
+    from .report.results import Results
+    from .share import compare
+    from .share.opening import opened
+
+    with opened(old) as before, opened(new) as after:
+        found = compare.compare(Results(before), Results(after), drift)
+    print(json.dumps(found, indent=2)) if as_json else compare.show(found)
+    raise typer.Exit(int(fail and found["regressions"] > 0))
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
 
 
 @app.command()
@@ -82,8 +205,8 @@ def retry(directory: Directory = Path()) -> None:
 def execute(
     environment: Annotated[str, typer.Argument(help="torch, tensorflow or jax.")],
     command: Annotated[list[str], typer.Argument(help="The command, after `--`.")],
-    runtime: Annotated[str | None, typer.Option(help="Default: that of config.yaml.")] = None,
-    base_image: Annotated[str | None, typer.Option(help="Default: that of config.yaml.")] = None,
+    runtime: RuntimeOption = None,
+    base_image: RuntimeOption = None,
     configfile: ConfigFile = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Take the GPU variant and a GPU.")] = False,
 ) -> None:
@@ -93,8 +216,7 @@ def execute(
 
     if environment not in FRAMEWORKS:
         raise UserError(f"'{environment}' is no environment. {suggest(environment, FRAMEWORKS)}")
-    given = {"runtime": runtime, "base_image": base_image}
-    overrides = {key: value for key, value in given.items() if value}
+    overrides = _given(runtime=runtime, base_image=base_image)
     files = [configfile] if configfile else []
     raise typer.Exit(run_inside(environment, command, files, overrides, gpu))
 
@@ -135,5 +257,7 @@ def doctor(
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Leave through the blocks that stop workers.
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
     with reported():
         app()

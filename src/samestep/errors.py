@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,14 @@ Key = tuple[str | int, ...]
 
 class UserError(Exception):
     """Says what is wrong, where, and what to do about it."""
+
+    status = 2
+
+
+class Failure(UserError):
+    """The input was sound, and the work could not be done."""
+
+    status = 1
 
 
 class BadValue(UserError):
@@ -37,12 +46,16 @@ def reported() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        print(f"samestep: error: {error}", file=sys.stderr)
-        raise SystemExit(2 if isinstance(error, UserError) else 1) from None
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        remedy = ". Free some space, and run again to go on." * full
+        print(f"samestep: error: {error}{remedy}", file=sys.stderr)
+        raise SystemExit(error.status if isinstance(error, UserError) else 1) from None
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
     choices = sorted(known)
     if close := get_close_matches(str(name).lower(), choices, n=1):
         return f"Did you mean '{close[0]}'?"
+    if not choices:
+        return "Add it there."
     return f"Use one of: {', '.join(choices)}."

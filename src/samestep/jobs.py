@@ -7,24 +7,28 @@ from __future__ import annotations
 
 import json
 import os
+import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from .errors import UserError, reported
-from .files import write_text
+from .files import replacing, write_text
 from .measure import progress, telemetry
 from .measure.process import Entrant
-from .paths import CUT_SHORT, PLAN_VARIABLE, RESULTS
+from .paths import CUT_SHORT, DRIVER_VARIABLE, PLAN_VARIABLE, RAW, RESULTS, STORED_STUDY
 from .records import CellRecord, Choice, ExplanationRecord, HeadToHeadRecord, TrainingRecord
 from .runtime.base import Launch, Runtime, announce
 from .runtime.choose import runtime_for
 from .study.cell import Cell
+from .study.environments import Environment
 from .study.plan import Plan
 from .study.study import Study
 from .worker.machine import node
@@ -37,15 +41,17 @@ class Job:
     log: IO[str]
     attempts_left: int = 0
 
-    @property
-    def runtime(self) -> Runtime:
-        return runtime_for(self.plan.study.site.runtime, self.plan.study.config.base_image)
+    def runtime(self, environment: Environment) -> Runtime:
+        study = self.plan.study
+        return runtime_for(study.site.runtime, study.config.base_image, environment)
 
     def entrant(self, cell: Cell, card: telemetry.Card | None) -> Entrant:
         config = self.plan.study.config
         gpu = card.uuid if card and cell.device == "gpu" else None
         limits = config.timeout_seconds, config.memory_limit_mb
-        return Entrant(self.runtime, cell.environment, cell.task(config.seed), *limits, gpu)
+        return Entrant(
+            self.runtime(cell.environment), cell.environment, cell.task(config.seed), *limits, gpu
+        )
 
     def card(self, *cells: Cell) -> telemetry.Card | None:
         needed = any(cell.device == "gpu" for cell in cells)
@@ -53,14 +59,15 @@ class Job:
 
     def environment(self) -> None:
         environment = self.plan.environments[self.output.stem]
-        if not self.runtime.find(environment):
+        runtime = self.runtime(environment)
+        if not runtime.find(environment):
             announce(f"building the {environment.name} environment; this takes minutes, once")
-        built = self.runtime.ensure(environment)
+        built = runtime.ensure(environment)
         # Or the first cell would count a cold disk cache as its framework's import time.
         with tempfile.TemporaryDirectory() as folder:
             variables = {"KERAS_BACKEND": environment.framework, "HOME": folder, "USER": "samestep"}
             launch = Launch(Path(folder), variables=variables)
-            command = self.runtime.command(environment, ["python3", "-c", "import keras"], launch)
+            command = runtime.command(environment, ["python3", "-c", "import keras"], launch)
             subprocess.run(
                 command.argv, env=command.variables, cwd=folder, input=b"", stderr=self.log
             )
@@ -68,9 +75,16 @@ class Job:
 
     def inputs(self) -> None:
         from .data.prepare import prepare
+        from .measure.own_reference import copy_model, prepare_own
 
-        folder = self.output.parent
-        prepare(self.plan.workloads[folder.name], self.plan.study.config.seed, folder)
+        folder, seed = self.output.parent, self.plan.study.config.seed
+        workload = self.plan.workloads[folder.name]
+        copy_model(workload, folder)
+        if workload.own:
+            entrant = self.entrant(self.plan.reference(folder.name), None)
+            prepare_own(entrant, workload, seed, self.log)
+        else:
+            prepare(workload, seed, folder)
 
     def cell(self) -> None:
         from .analysis.rounds import step_ms
@@ -179,12 +193,18 @@ class Job:
         progress.finished("training", time.time() - started, text, config.head_to_head)
 
     def tables(self) -> None:
+        from .recovery import table_sizes
         from .report.tables import write_tables
 
         for stale in self.output.parent.glob("*"):
             stale.unlink()
         write_tables(self.plan, RESULTS)
-        write_text(self.output, "")
+        for own in self.plan.study.environments.values():
+            if own.lock:  # The lock itself may be refreshed before the results are published.
+                with replacing(RAW / "locks" / f"{own.lock_hash}.txt") as partial:
+                    shutil.copyfile(own.lock, partial)
+        self.plan.finished().save(STORED_STUDY)
+        write_text(self.output, json.dumps(table_sizes()))
 
     def report(self) -> None:
         from .report.render import write_report
@@ -199,6 +219,8 @@ def _granted_mb() -> float:
 def main(kind: str, output: str, log: str, attempts_left: str = "0") -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _unwind)
+    if driver := os.environ.get(DRIVER_VARIABLE):
+        threading.Thread(target=_end_with, args=[int(driver)], daemon=True).start()
     with reported(), Path(log).open("w", encoding="utf-8") as file:
         plan = Plan(Study.load(Path(os.environ[PLAN_VARIABLE])))
         try:
@@ -206,6 +228,17 @@ def main(kind: str, output: str, log: str, attempts_left: str = "0") -> None:
         except UserError as error:
             print(error, file=file)
             raise
+
+
+def _end_with(driver: int) -> None:
+    """A job that outlived a killed Snakemake would disturb the next run's timings."""
+    try:
+        select.select([os.pidfd_open(driver)], [], [])
+    except ProcessLookupError:
+        pass
+    except (OSError, AttributeError):  # This system can't tell.
+        return
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def _unwind(number: int, frame: object) -> None:

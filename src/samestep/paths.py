@@ -14,9 +14,14 @@ RESULTS = Path("results")
 RAW = RESULTS / "raw"
 CUT_SHORT = RAW / "cut_short"
 """For each cell that ran into its limits, a file named by its fingerprint that holds them."""
+STORED_STUDY = RAW / "study.json"
+"""The study that the tables are of, with the names of its records."""
 STATE = Path(".snakemake/samestep")
 PLAN_VARIABLE = "SAMESTEP_PLAN"
 """Tells a job where the running study is stored."""
+DRIVER_VARIABLE = "SAMESTEP_DRIVER"
+"""The process that a local job must not outlive."""
+CONFIG_VARIABLE = "SAMESTEP_CONFIG_FILES"
 
 
 def cache() -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -10,11 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError, reported
+from . import recovery
+from .errors import BadValue, UserError, reported
 from .files import digest
 from .measure import progress, telemetry
-from .paths import CUT_SHORT, PLAN_VARIABLE, RAW, RESULTS, STATE
-from .runtime import venv
+from .paths import CONFIG_VARIABLE, CUT_SHORT, DRIVER_VARIABLE, PLAN_VARIABLE, RAW, RESULTS, STATE
+from .runtime import named, venv
 from .runtime.base import announce
 from .runtime.choose import choose
 from .study import requests
@@ -30,9 +32,13 @@ def configure(files: list[Path], overrides: Mapping[str, Any], cluster: bool = F
     """Read and check the study. Nothing is built before all of it is known to be sound."""
     files, values = read_config(files, overrides)
     with blaming(files, list(overrides)):
-        study = resolve(values, [file.parent for file in reversed(files)])
+        study = resolve(values, [file.parent for file in reversed(files)], named.provide)
         config, site = study.config, _site(study.config, cluster)
-        needed = [e for key, e in study.environments.items() if not (site.no_gpu and "gpu" in key)]
+        usable = (e for key, e in study.environments.items() if not (site.no_gpu and "/gpu" in key))
+        needed = [one for one in usable if one.lock]
+        if cluster and (images := [n for n, own in config.environments.items() if own.image]):
+            problem = "an engine's image stays on this node. Use `requirements` or `python`."
+            raise BadValue(("environments", images[0], "image"), problem)
         runtime, why = choose(config.runtime, config.base_image, needed, cluster, bool(site.gpu))
     base = venv.python() if runtime == "venv" else config.base_image
     found = {
@@ -68,6 +74,7 @@ def _check_data_files(plan: Plan) -> None:
 
 class Pipeline:
     python = sys.executable
+    _lock: object
 
     def __init__(self, plan: Plan, cores: int, cluster: bool) -> None:
         self.plan, self.cluster, self._failed = plan, cluster, False
@@ -85,8 +92,16 @@ class Pipeline:
                 # A compute node takes the plan as it was made, whatever the node itself has.
                 return cls(Plan(Study.load(Path(os.environ[PLAN_VARIABLE]))), cores, cluster)
             settings = workflow.config_settings
-            files = [Path(file) for file in settings.configfiles]
-            pipeline = cls(configure(files, settings.config or {}, cluster), cores, cluster)
+            given = [*settings.configfiles, *json.loads(os.environ.get(CONFIG_VARIABLE, "[]"))]
+            files, overrides = [Path(file) for file in given], settings.config or {}
+            if is_module := not workflow.modifier.is_main_snakefile():
+                files, overrides = [], config  # The host's own config is none of ours.
+            pipeline = cls(configure(files, overrides, cluster), cores, cluster)
+            if not workflow.output_settings.dryrun:
+                pipeline._lock = None if cluster or is_module else recovery.claim()
+            recovery.set_aside_damage()
+            if is_module:  # Snakemake calls no module's `onstart`.
+                pipeline.start(workflow)
         atexit.register(pipeline._summarise, workflow, RESULTS.absolute())
         return pipeline
 
@@ -102,13 +117,15 @@ class Pipeline:
     def records(self, choose_gaps: Any) -> list[str]:
         """All that the tables are made of. The checkpoint `choose_gaps` adds the explanations."""
         plan = self.plan
-        paths = [cell.path for cell in plan.runnable]
-        paths += [one.path for one in plan.all_comparisons.values()]
-        paths += [one.path for one in plan.trainings.values()]
+        paths = plan.records
         if plan.choice_path:
             choose_gaps.get(id=plan.choice_path.stem)
             paths += [plan.choice_path, *(gap.path for gap in plan.gaps.values())]
         return [str(path) for path in paths]
+
+    @cached_property
+    def prepared(self) -> list[str]:
+        return sorted({str(cell.inputs / "inputs.json") for cell in self.plan.runnable})
 
     def _job(self, job: str) -> requests.Job:
         plan = self.plan
@@ -154,9 +171,12 @@ class Pipeline:
             with reported():
                 raise UserError("--jobs beside --cores would let timing jobs overlap. Drop --jobs.")
         path = (STATE / f"{self.plan.id}.json").absolute()
-        self.plan.study.save(path)
+        with reported():
+            self.plan.study.save(path)
+            progress.start(self.plan)
+        if not self.cluster:
+            os.environ[DRIVER_VARIABLE] = str(os.getpid())
         os.environ[PLAN_VARIABLE] = str(path)
-        progress.start(self.plan)
 
     def fail(self) -> None:
         self._failed = True

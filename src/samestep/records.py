@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,6 +16,14 @@ FORMAT_VERSION = 1
 Status = Literal["ok", "skipped", "unsupported", "out_of_memory", "timeout", "error"]
 
 
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this samestep reads up to version "
+            f"{FORMAT_VERSION}. Upgrade samestep."
+        )
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
@@ -22,10 +32,16 @@ class Record(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        content = path.read_bytes()
         try:
-            return cls.model_validate_json(path.read_bytes())
+            record = cls.model_validate_json(content)
         except ValidationError:
-            raise UserError(f"{path} is damaged. Delete it, and run again.") from None
+            record = None
+        if found := re.match(rb'\{"format_version": ?(\d+)', content):
+            check_format(int(found[1]), path)
+        if record is None:
+            raise UserError(f"{path} is damaged. Run: rm {shlex.quote(str(path))}")
+        return record
 
 
 class Inputs(Record):
@@ -36,6 +52,8 @@ class Inputs(Record):
     checksums: dict[str, str]
     filled: float = 1.0
     """The share of time steps that are no padding."""
+    parameters: int | None = None
+    """Those of a user's own model, which only its framework can count."""
 
 
 class Hardware(Record):

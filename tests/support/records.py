@@ -4,7 +4,8 @@ import random
 
 from samestep.analysis import attribution
 from samestep.analysis.gaps import choose
-from samestep.paths import RESULTS
+from samestep.jobs import Job
+from samestep.paths import RAW, RESULTS
 from samestep.records import (
     CellRecord,
     Choice,
@@ -20,7 +21,7 @@ from samestep.records import (
     Turn,
 )
 from samestep.report.results import Results
-from samestep.report.tables import pairs, write_tables
+from samestep.report.tables import pairs
 from samestep.study.plan import Plan
 from samestep.study.study import resolve
 
@@ -86,7 +87,7 @@ def fabricate(
         Choice(rivals=choose(pairs(plan), "1")).save(plan.choice_path)
         for gap in plan.gaps.values():
             explain(gap).save(gap.path)
-    write_tables(plan, RESULTS)
+    Job(plan, RAW / "current" / plan.id, None).tables()
     return Results(RESULTS)
 
 

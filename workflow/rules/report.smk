@@ -1,6 +1,7 @@
 rule write_tables:
     input:
-        lambda wildcards: pipeline.records(checkpoints.choose_gaps),
+        records=lambda wildcards: pipeline.records(checkpoints.choose_gaps),
+        prepared=ancient(pipeline.prepared),
     output:
         stamp=pipeline.stamp,
         cells=report("results/cells.csv", category="Tables"),

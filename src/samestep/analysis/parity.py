@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ TOLERANCES = {
 }
 FLIP_LIMIT = 0.03
 """The most that one ReLU or maximum, flipped by rounding, is taken to move a gradient."""
+BIAS_SHARE = 0.01
+"""By so much the parameters of two libraries' layers of one name may differ."""
 UNBIASED = "torch's running variance is the unbiased estimate; Keras and Flax keep the biased one"
 
 
@@ -62,7 +65,9 @@ def relative_error(actual: np.ndarray | None, expected: np.ndarray, floor: float
 
 
 def judge(workload: Workload, task: Task, evidence: Evidence) -> Parity:
-    library = "keras" if BACKENDS[task.backend].keras_layers else task.backend
+    library = BACKENDS[task.backend].library
+    if workload.own and (unmatched := _unmatched(workload, evidence)):
+        return unmatched
     findings = list(_compare(workload, task, library, evidence))
     errors: dict[str, float] = {}
     for finding in findings:
@@ -79,7 +84,7 @@ def judge(workload: Workload, task: Task, evidence: Evidence) -> Parity:
         )
 
     failed = [finding for finding in findings if finding.error > finding.tolerance]
-    near_kink = evidence.expected["clearance"] < KINK_CLEARANCE
+    near_kink = evidence.expected.get("clearance", 0.0) < KINK_CLEARANCE
     certain = [
         f for f in failed if not (near_kink and f.kind == "gradients" and f.error < FLIP_LIMIT)
     ]
@@ -88,9 +93,24 @@ def judge(workload: Workload, task: Task, evidence: Evidence) -> Parity:
     if problem := _structure(workload, task, evidence):
         return verdict("differs", problem)
     if failed:
-        cause = "an activation lies within rounding of a kink, which may explain it"
+        lies = "may lie" if workload.own else "lies"
+        cause = f"an activation {lies} within rounding of a kink, which may explain it"
         return verdict("unchecked", f"{_sentence(failed[0])}; {cause}")
-    return verdict("verified")
+    return verdict("verified", f"against the model on {workload.reference}" * workload.own)
+
+
+def _unmatched(workload: Workload, evidence: Evidence) -> Parity | None:
+    """For an own model whose weights aren't listed as the reference's are."""
+    mine, theirs = (list(one["layout"]) for one in (evidence.probed, evidence.expected))
+    if mine == theirs:
+        return None
+    own, wanted = evidence.worker.parameters, int(evidence.expected["parameters"])
+    if abs(own - wanted) > BIAS_SHARE * wanted:
+        return Parity(verdict="differs", detail=f"trained parameters: {own} against {wanted}")
+    pairs = zip_longest(mine, theirs, fillvalue="nothing")
+    first = next(f"{one} against {other}" for one, other in pairs if one != other)
+    detail = f"its weights can't be matched with those on {workload.reference}: {first}"
+    return Parity(verdict="unchecked", detail=detail)
 
 
 def _sentence(finding: Finding) -> str:
@@ -101,6 +121,8 @@ def _sentence(finding: Finding) -> str:
 
 def _compare(workload: Workload, task: Task, library: str, evidence: Evidence) -> Iterator[Finding]:
     probed, expected, limit = evidence.probed, evidence.expected, TOLERANCES[task.precision]
+    if workload.own and task.precision == "float64":  # Its reference is in float32.
+        limit = TOLERANCES["float32"]
     for name in ("outputs", "loss")[: 1 + (task.task == "train")]:
         yield Finding(name, name, relative_error(probed.get(name), expected[name]), limit.values)
     if task.task != "train":
@@ -155,11 +177,17 @@ def _dropout_rates(workload: Workload) -> list[float]:
 def _structure(workload: Workload, task: Task, evidence: Evidence) -> str:
     """What the timed model itself gives away."""
     worker = evidence.worker
-    if worker.parameters != workload.parameters:
-        return f"trained parameters: {worker.parameters} against {workload.parameters}"
+    parameters = int(evidence.expected.get("parameters", workload.parameters))
+    if worker.parameters != parameters:
+        return f"trained parameters: {worker.parameters} against {parameters}"
     if task.task != "train":
         return ""
     rates, wanted = [rate for rate in worker.dropout_rates if rate], _dropout_rates(workload)
+    if workload.own:  # Each library lists its layers in an order of its own.
+        rates, wanted = (
+            sorted(rates),
+            sorted(filter(None, evidence.expected["dropout_rates"].tolist())),
+        )
     if rates != wanted:
         return f"dropout rates: {rates} against {wanted}"
     if wanted and evidence.first_loss:

@@ -79,7 +79,7 @@ def fit(workload: Workload, x: np.ndarray, y: np.ndarray, source: str) -> Arrays
     if not x.ndim or not y.ndim or len(x) != len(y) or not len(x):
         raise refuse(f"inputs of shape {list(x.shape)} don't match targets of {list(y.shape)}")
     x, output, first = shaped(x, workload.input, "inputs"), workload.output, workload.ops[0]
-    if first["op"] == "embedding":
+    if first.get("input_dim"):
         x = indices(x, first["input_dim"], "tokens")
     elif x.dtype != np.uint8:
         x = x.astype("float32")

@@ -18,7 +18,8 @@ CHECK_ROWS = 8
 CHECK_TRIES = 12
 
 
-def prepare(workload: Workload, seed: int, folder: Path) -> None:
+def prepare(workload: Workload, seed: int, folder: Path, complete: bool = True) -> Inputs:
+    """Without `complete`, the record that marks the folder as whole is left to the caller."""
     rng = np.random.default_rng(seed)
     start = weights.make(workload, rng)
     if workload.data.name == "synthetic":
@@ -31,17 +32,21 @@ def prepare(workload: Workload, seed: int, folder: Path) -> None:
         "weights": start,
         "data": data,
         "check": batch | optimizers.supplied(rng),
-        "reference": reference.tensors(workload, start, batch),
     }
+    if not workload.own:
+        arrays["reference"] = reference.tensors(workload, start, batch)
     for name, content in arrays.items():
         with replacing(folder / f"{name}.npz") as partial:
             np.savez(partial, allow_pickle=False, **content)
-    Inputs(
+    inputs = Inputs(
         source=workload.data.name or ", ".join(path.name for path in files),
         samples=len(data["x"]),
         filled=float(data["lengths"].mean()) / workload.input[0] if workload.lengths else 1.0,
         checksums={path.name: file_hash(path) for path in files},
-    ).save(folder / "inputs.json")
+    )
+    if complete:
+        inputs.save(folder / "inputs.json")
+    return inputs
 
 
 def read(workload: Workload) -> tuple[Arrays, list[Path]]:
@@ -52,6 +57,8 @@ def read(workload: Workload) -> tuple[Arrays, list[Path]]:
     else:
         files = [Path(path) for path in (entry.npz, entry.images, entry.labels) if path]
     x, y = formats.read_npz(files[0]) if entry.npz else map(formats.read_idx, files)
+    if not workload.output:  # Only an own model's framework can tell whether they fit.
+        return {}, files
     data = formats.fit(workload, x, y, str(files[0]))
     return {name: array[: entry.samples] for name, array in data.items()}, files
 
@@ -64,6 +71,8 @@ def _check_batch(
     for _ in range(CHECK_TRIES):
         rows = rng.choice(len(data["x"]), CHECK_ROWS, replace=len(data["x"]) < CHECK_ROWS)
         batch = {name: convert(array[rows], "float32") for name, array in data.items()}
+        if workload.own:
+            return batch
         tried.append((reference.clearance(workload, start, batch), batch))
         if tried[-1][0] > 5 * reference.KINK_CLEARANCE:
             break

@@ -39,7 +39,7 @@ def _inputs(
     workload: Workload, kind: np.ndarray, kinds: int, rng: np.random.Generator
 ) -> np.ndarray:
     shape, first = workload.input, workload.ops[0]
-    if first["op"] == "embedding":
+    if first.get("input_dim"):
         tokens = rng.integers(first["input_dim"], size=(len(kind), *shape))
         telling = rng.integers(first["input_dim"], size=(kinds, *shape))[kind]
         return np.where(rng.random(tokens.shape) < 0.3, telling, tokens).astype("int32")

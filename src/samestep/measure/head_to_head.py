@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -18,7 +19,7 @@ from ..analysis import rounds
 from ..records import CellRecord, Hardware, HeadToHeadRecord, Round, Turn
 from ..study.config import HeadToHead
 from ..worker.machine import affinity, node
-from .process import Entrant, Worker, WorkerFailed
+from .process import Entrant, Start, Worker, WorkerFailed
 from .siblings import Sibling, family
 from .telemetry import Card, GpuLost
 from .turns import Referee, steps_for
@@ -36,13 +37,15 @@ Inspector = Callable[[str, Worker, Turn, float], None]
 class Contender:
     """An entrant, with what its cell has shown about it."""
 
-    entrant: Entrant
+    entrant: Start
     step_ms: float
     warmup_steps: int
     memory_mb: float
     device_memory_mb: float = 0.0
     guessed: bool = False
     """The figures are another cell's, so the step time has to be found first."""
+    round_steps: tuple[int, int] = (0, sys.maxsize)
+    """The least and the most steps in a round, for a loop that changes its pace or ends."""
 
     @classmethod
     def after(cls, entrant: Entrant, cell: CellRecord) -> Contender:
@@ -142,6 +145,7 @@ class _Match:
         fork: bool,
     ) -> None:
         self.inspect, self.fork, self.first_steps = inspect, fork, dict[str, Turn]()
+        self.fork |= settings.processes > 1
         self.played: set[str] = set()
         self.contenders, self.settings, self.card, self.log = contenders, settings, card, log
         self.compiled = {name: folder / str(index) for index, name in enumerate(contenders)}
@@ -160,13 +164,26 @@ class _Match:
     def play(self, names: list[str]) -> None:
         if names[0] in self.failures:
             return
-        names = self.random.sample(names, len(names))
+        turns: dict[str, list[Turn]] = defaultdict(list)
         with ExitStack() as stack:
-            workers = self._start(names, stack)
+            parents = self._parents(names, stack)
+            for _ in range(self.settings.processes):
+                names = [name for name in names if name not in self.failures]
+                for name, own in self._heat(self.random.sample(names, len(names)), parents).items():
+                    turns[name] += own
+        whole = {name: tuple(own) for name, own in turns.items() if name not in self.failures}
+        if len(whole) > 1:
+            self.rounds.append(Round(turns=whole))
+            self.step_ms |= {name: rounds.step_ms(own) for name, own in whole.items()}
+
+    def _heat(self, names: list[str], parents: dict[str, Worker]) -> dict[str, tuple[Turn, ...]]:
+        """The turns of one process of each entrant."""
+        with ExitStack() as stack:
+            workers = self._start(names, parents, stack)
             on_gpu = sum(bool(worker.entrant.gpu) for worker in workers.values())
             settings = self.settings
             referee = Referee(settings.noise_cores, settings.patience_seconds, self.card, on_gpu)
-            longest_s = max(settings.turn_seconds, *(self.step_ms[name] / 1000 for name in names))
+            longest_s = max([settings.turn_seconds, *(self.step_ms[name] / 1000 for name in names)])
             sweeps = max(MIN_SWEEPS, round(settings.round_seconds / longest_s))
             turns: dict[str, list[Turn]] = {name: [] for name in workers}
 
@@ -174,7 +191,8 @@ class _Match:
                 seconds = (
                     settings.round_seconds / sweeps * (1 + self.random.uniform(-1, 1) * JITTER)
                 )
-                steps = steps_for(seconds, self.step_ms[name])
+                least, most = (count // sweeps for count in self.contenders[name].round_steps)
+                steps = max(min(steps_for(seconds, self.step_ms[name]), most), least, 1)
                 turns[name] += referee.take(workers[name], steps, lead=steps // 8)
 
             def look_at(name: str) -> None:
@@ -188,14 +206,13 @@ class _Match:
             self.played.update(workers)
             for worker in workers.values():
                 worker.hang_up()
-        if len(workers) > 1:
-            self.rounds.append(Round(turns={name: referee.review(turns[name]) for name in workers}))
-            self.step_ms |= {name: rounds.step_ms(turns[name]) for name in workers}
+        return {name: referee.review(turns[name]) for name in workers}
 
-    def _start(self, names: list[str], stack: ExitStack) -> dict[str, Worker]:
+    def _start(
+        self, names: list[str], parents: dict[str, Worker], stack: ExitStack
+    ) -> dict[str, Worker]:
         """Import, build and warm up. Nothing is timed yet, so the workers overlap."""
         workers: dict[str, Worker] = {}
-        parents = self._parents(names, stack)
         names = sorted(names, key=parents.__contains__)  # A fork has to wait for its import.
         ahead, waiting = max(2, len(affinity())), list(names)
 
@@ -231,7 +248,8 @@ class _Match:
             # As many steps as the others have taken, unless that would take far longer.
             usual_s, own_ms = contender.warmup_steps * contender.step_ms / 1000, self.step_ms[name]
             steps = min(contender.warmup_steps, steps_for(3 * usual_s, own_ms))
-            self.step_ms[name] = worker.turn(max(steps, steps_for(CALIBRATION_S, own_ms))).step_ms
+            steps = min(max(steps, steps_for(CALIBRATION_S, own_ms)), contender.round_steps[1] // 8)
+            self.step_ms[name] = worker.turn(max(steps, 1)).step_ms
 
         launch(ahead + 1)
         for name in names:

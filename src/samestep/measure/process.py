@@ -11,10 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 import psutil
 
@@ -22,7 +24,7 @@ from ..errors import UserError
 from ..paths import WORKER
 from ..records import Status, Turn
 from ..runtime.base import Launch, Runtime
-from ..study.backends import KEEP_MEMORY
+from ..study.backends import BACKENDS, KEEP_MEMORY
 from ..study.environments import Environment
 from ..worker.machine import affinity
 from ..worker.protocol import Json, Task
@@ -40,12 +42,12 @@ class WorkerFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Start(ABC):
     """All that is needed to start a worker."""
 
     runtime: Runtime
     environment: Environment
-    task: Task
+    task: Any
     timeout_s: float = 600
     memory_mb: int | None = None
     gpu: str | None = None
@@ -53,6 +55,37 @@ class Entrant:
     """The package that runs as the worker."""
     limit_key: str = "timeout_seconds"
     """The key of the config that `timeout_s` comes from."""
+    module: ClassVar[str] = "samestep_worker"
+    keeps_compiled: ClassVar[bool] = True
+    """Whether JAX may keep what it compiles for the next round."""
+
+    @abstractmethod
+    def variables(self) -> dict[str, str]:
+        """The worker's environment. Its home and its temporary folder are its own by default."""
+
+    @abstractmethod
+    def readable(self) -> tuple[Path, ...]: ...
+
+    @abstractmethod
+    def imports(self) -> Hashable:
+        """Equal for workers that import the same."""
+
+
+@dataclass(frozen=True)
+class Entrant(Start):
+    """The start of a cell's worker."""
+
+    task: Task
+
+    def variables(self) -> dict[str, str]:
+        return variables(self)
+
+    def readable(self) -> tuple[Path, ...]:
+        return (Path(self.task.inputs),)
+
+    def imports(self) -> Hashable:
+        backend = BACKENDS[self.task.backend]
+        return backend.framework, backend.keras_layers
 
 
 def variables(entrant: Entrant) -> dict[str, str]:
@@ -70,12 +103,17 @@ def variables(entrant: Entrant) -> dict[str, str]:
     return found | (KEEP_MEMORY if task.allocator == "keep" else {})
 
 
+def _refuse_full_disk(said: str) -> None:
+    if "No space left on device" in said or "Disk quota exceeded" in said:
+        raise UserError(f"the disk is full ({said}). Free some space, and run again to go on.")
+
+
 class Worker:
     _stdin: IO[bytes]
     _stdout: IO[bytes]
 
     def __init__(
-        self, entrant: Entrant, log: IO[str] | None = None, compiled: Path | None = None
+        self, entrant: Start, log: IO[str] | None = None, compiled: Path | None = None
     ) -> None:
         """`compiled` is a folder in which earlier workers left their compilers' caches."""
         self.entrant, self.log, self.folder = entrant, log, self._make_folder()
@@ -92,13 +130,13 @@ class Worker:
         return Path(tempfile.mkdtemp(prefix="samestep-")).resolve()
 
     def _start(self) -> None:
-        entrant, task = self.entrant, self.entrant.task
+        entrant = self.entrant
         shutil.copytree(entrant.source, self.folder / "samestep_worker")
         if self._compiled and self._compiled.exists():
             shutil.copytree(self._compiled, self.folder / "compiled")
-        readable, settings = (Path(task.inputs),), variables(entrant) | self._folders()
+        readable, settings = entrant.readable(), self._folders() | entrant.variables()
         launch = Launch(self.folder, readable, settings, entrant.gpu, entrant.memory_mb)
-        argv = ["python3", "-m", "samestep_worker"]
+        argv = ["python3", "-m", entrant.module]
         self._command = entrant.runtime.command(entrant.environment, argv, launch)
         with (self.folder / "stderr").open("wb") as stderr:
             self._process = subprocess.Popen(
@@ -117,7 +155,7 @@ class Worker:
     def _folders(self) -> dict[str, str]:
         cache = str(self.folder / "compiled")
         found = dict.fromkeys(("HOME", "TMPDIR"), str(self.folder))
-        if self._compiled:
+        if self._compiled and self.entrant.keeps_compiled:
             found["JAX_COMPILATION_CACHE_DIR"] = cache
             found["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         return found | {"TORCHINDUCTOR_CACHE_DIR": cache}
@@ -161,6 +199,7 @@ class Worker:
         line, self._pending = self._pending.split(b"\n", 1)
         message: Json = json.loads(line)
         if message.pop("event") == "failed":
+            _refuse_full_disk(message["reason"])
             raise WorkerFailed(message["status"], message["reason"])
         return message
 
@@ -188,6 +227,7 @@ class Worker:
         code = self._exit_code()
         lines = (self.folder / "stderr").read_text(errors="replace").strip().splitlines()
         last = "; ".join(lines[-2:])[-300:]
+        _refuse_full_disk(last)
         if code in ENGINE_FAILURES:
             return UserError(f"the runtime could not start the worker: {last}")
         number = -code if code < 0 else code - 128

@@ -12,21 +12,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
-from ..study.backends import BACKENDS
-from .process import Entrant, Worker, WorkerFailed, variables
+from .process import Start, Worker, WorkerFailed
 
 
-def family(entrant: Entrant) -> Hashable | None:
+def family(entrant: Start) -> Hashable | None:
     """Equal for entrants whose processes are alike up to the end of the import."""
     if entrant.gpu or entrant.memory_mb:  # CUDA survives no fork, and a limit is for one process.
         return None
-    backend, task = BACKENDS[entrant.task.backend], entrant.task
-    own = backend.framework, backend.keras_layers, task.inputs, entrant.source
-    return entrant.environment.lock_hash, own, tuple(variables(entrant).items())
+    own = entrant.imports(), entrant.readable(), entrant.source
+    return entrant.environment.lock_hash, own, tuple(entrant.variables().items())
 
 
 class Sibling(Worker):
-    def __init__(self, entrant: Entrant, parent: Worker) -> None:
+    def __init__(self, entrant: Start, parent: Worker) -> None:
         """`parent` has begun with `forks=True`."""
         self.parent = parent
         self._code: int | None = None

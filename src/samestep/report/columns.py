@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..errors import UserError
 from ..files import replacing
 
 Row = dict[str, Any]
@@ -68,24 +69,38 @@ TABLES = {
         page_faults:i other_s:f steal_s:f throttled_s:f disturbance retaken:b entrant job"""
     ),
 }
+REPRODUCTION = "kind", "claim", "published", "now", "outcome"
 _FORMULA = tuple("=+-@'")
 """A spreadsheet would run text that starts so. A leading quote stops it, and `read` removes it."""
 
 
 @contextmanager
-def writing(folder: Path, table: str) -> Iterator[Callable[[Row], object]]:
+def writing(
+    folder: Path, table: str, names: Sequence[str] = ()
+) -> Iterator[Callable[[Row], object]]:
     with (
         replacing(folder / f"{table}.csv") as partial,
         partial.open("w", newline="", encoding="utf-8") as file,
     ):
-        writer = csv.DictWriter(file, list(TABLES[table]), lineterminator="\n")
+        writer = csv.DictWriter(file, list(names or TABLES[table]), lineterminator="\n")
         writer.writeheader()
         yield lambda row: writer.writerow({key: _field(value) for key, value in row.items()})
 
 
 def read(folder: Path, table: str) -> list[Row]:
-    with (folder / f"{table}.csv").open(newline="", encoding="utf-8") as file:
-        return [_row(fields, TABLES[table]) for fields in csv.DictReader(file)]
+    return list(rows(folder, table))
+
+
+def rows(folder: Path, table: str) -> Iterator[Row]:
+    path = folder / f"{table}.csv"
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            for fields in csv.DictReader(file, strict=True):
+                if None in fields.values():
+                    raise ValueError("a row is cut short")
+                yield _row(fields, TABLES[table])
+    except (FileNotFoundError, ValueError, csv.Error) as error:
+        raise UserError(f"{path} can't be read: {error}. Run the study again.") from None
 
 
 def _field(value: object) -> object:

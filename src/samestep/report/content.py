@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LONG_TABLE = 30
 """A table with more rows than this may run over pages."""
+MOST_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def table(
 ) -> list[Block]:
     """A table without its empty columns. The first `keys` columns show only changes."""
     keys = keys if len(rows) <= LONG_TABLE else 0
+    if len(rows) > MOST_ROWS:
+        caption += (
+            f" These are the first {MOST_ROWS} of {len(rows):,} rows; the CSV files have all."
+        )
+        rows = rows[:MOST_ROWS]
     texts = [["" if field is None else str(field) for field in row] for row in rows]
     shown = [
         [

@@ -9,6 +9,7 @@ from typing import Any
 from .. import __version__
 from ..records import FORMAT_VERSION, Inputs
 from ..study.plan import Plan
+from ..study.workload import Workload
 from .columns import Row
 
 
@@ -36,7 +37,8 @@ def manifest(
         "workloads": {
             workload.name: {
                 **workload.model_dump(include={"description", "input", "loss", "optimizer"}),
-                "parameters": workload.parameters,
+                "parameters": _parameters(workload, inputs.get(workload.name)),
+                "reference": workload.reference,
                 "data": inputs[workload.name].model_dump() if workload.name in inputs else None,
             }
             for workload in study.workloads
@@ -44,3 +46,9 @@ def manifest(
         "config": study.config.model_dump(mode="json") | resolved,
         "config_as_written": study.written,
     }
+
+
+def _parameters(workload: Workload, inputs: Inputs | None) -> int | None:
+    if workload.own:
+        return inputs.parameters if inputs else None
+    return workload.parameters

@@ -13,7 +13,7 @@ import jinja2
 import typst
 
 from ..files import replacing, write_text
-from . import figures, setting
+from . import setting
 from .abstract import abstract
 from .chapters import chapters
 from .content import Paper
@@ -24,6 +24,8 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_report(folder: Path) -> None:
+    from . import figures  # Slow to import, and not every paper has figures.
+
     results = Results(folder)
     main, appendix = findings(results, figures.draw(results, folder / "figures"))
     made = f"samestep {results.manifest['samestep_version']}", results.manifest["measured_on"]
@@ -32,6 +34,10 @@ def write_report(folder: Path) -> None:
     paper = Paper(
         results.config["title"], " · ".join(filter(None, made)), abstract(results), blocks
     )
+    write_paper(paper, folder)
+
+
+def write_paper(paper: Paper, folder: Path) -> None:
     write_text(folder / "report.html", _html(paper, folder))
     with replacing(folder / "report.pdf") as partial:
         partial.write_bytes(_pdf(paper, folder))
@@ -51,8 +57,8 @@ def _pdf(paper: Paper, folder: Path) -> bytes:
     """Typst reads the content as JSON, so no text is ever taken for markup."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        shutil.copytree(
-            folder / "figures", root / "figures", ignore=shutil.ignore_patterns("*.png")
-        )
+        for file in (folder / "figures").glob("*.svg"):
+            (root / "figures").mkdir(exist_ok=True)
+            shutil.copy(file, root / "figures")
         (root / "paper.json").write_text(json.dumps(asdict(paper)))
         return typst.compile(str(shutil.copy(TEMPLATES / "paper.typ", root)))

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..errors import UserError
+from ..records import check_format
 from . import columns
 from .columns import Row
 
@@ -15,10 +17,20 @@ _KEY = "workload", "backend", "batch_size", "device"
 KEY_COLUMNS = {"Workload": "l", "Batch": "r", "Device": "l", "Backend": "l"}
 
 
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / "manifest.json"
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(manifest["format_version"], path)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is missing or damaged. Run the study again.") from None
+    return manifest
+
+
 class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
+        self.manifest: dict[str, Any] = read_manifest(folder)
         self.config: dict[str, Any] = self.manifest["config"]
         self.cells, self.comparisons, self.devices = (
             columns.read(folder, table) for table in ("cells", "comparisons", "devices")
@@ -31,17 +43,17 @@ class Results:
         self.baseline: str = names.pop() if len(names) == 1 else "the baseline"
         self._causes = grouped(self.causes, *_KEY)
         self.ok = [cell for cell in self.cells if cell["status"] == "ok"]
-        self._compared = {_key(row): row for row in self.comparisons}
+        self._compared = {key_of(row): row for row in self.comparisons}
 
     @cached_property
     def several_devices(self) -> bool:
         return len({cell["device"] for cell in self.ok}) > 1
 
     def comparison_of(self, cell: Row) -> Row | None:
-        return self._compared.get(_key(cell))
+        return self._compared.get(key_of(cell))
 
     def causes_of(self, cell: Row) -> list[Row]:
-        return self._causes.get(_key(cell), [])
+        return self._causes.get(key_of(cell), [])
 
     def is_baseline(self, cell: Row) -> bool:
         return bool(self._baselines.get(cell["workload"]) == cell["backend"])
@@ -89,5 +101,5 @@ def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]
     return groups
 
 
-def _key(row: Row) -> tuple[Any, ...]:
+def key_of(row: Row) -> tuple[Any, ...]:
     return tuple(row[key] for key in _KEY)

@@ -81,7 +81,7 @@ def cell_row(cell: Cell, record: CellRecord, inputs: Inputs | None) -> Row:
     return row | {
         "reason": "the loss stopped being finite" if worker.diverged else "",
         "step_ms": solo_ms,
-        "flops_per_sample": cell.workload.flops(cell.settings.task, inputs.filled),
+        "flops_per_sample": cell.workload.flops(cell.settings.task, inputs.filled) or None,
         "step_source": "cell",
         "solo_step_ms": solo_ms,
         "single_step_ms": tail.step_ms,
@@ -118,6 +118,8 @@ def add_rates(cells: list[Row]) -> None:
         peak = max(row.get("matmul_gflops") or 0 for row in same)
         for row in (row for row in same if row.get("step_ms")):
             row["samples_per_s"] = 1000 * row["batch_size"] / row["step_ms"]
+            if not row["flops_per_sample"]:
+                continue
             row["gflops"] = row["samples_per_s"] * row["flops_per_sample"] / 1e9
             if peak and alike(row["hardware"], row["solo_hardware"]):
                 row |= {"matmul_gflops": peak, "peak_share": row["gflops"] / peak}

@@ -22,12 +22,16 @@ def set_up(results: Results) -> list[Block]:
     where = f"{config['runtime'].capitalize()} images built on {config['base_image']}"
     if config["runtime"] == "venv":
         where = "virtual environments"
+    given = [
+        name for name, one in config.get("environments", {}).items() if not one["requirements"]
+    ]
+    unlocked = f" The user supplied the environment {listing(given)}, with no lock." * bool(given)
     workloads: list[list[object]] = [
         [
             name,
             about["description"],
             "×".join(map(str, about["input"])),
-            f"{about['parameters']:,}",
+            about["parameters"] and f"{about['parameters']:,}",
             f"{about['loss'].replace('_', ' ')}, {about['optimizer']['name']}",
             about["data"] and f"{about['data']['source']}, {about['data']['samples']:,} samples",
         ]
@@ -45,8 +49,9 @@ def set_up(results: Results) -> list[Block]:
     return [
         Heading("Set-up"),
         Paragraph(
-            f"{' '.join(machines)} The frameworks ran in {where}, from hash-locked requirements. "
-            "A cell is one workload on one backend, at one batch size and on one device."
+            f"{' '.join(machines)} The frameworks ran in {where}, from hash-locked requirements."
+            f"{unlocked} A cell is one workload on one backend, "
+            "at one batch size and on one device."
         ),
         *table(
             "The workloads.",
@@ -94,6 +99,13 @@ def method(results: Results) -> list[Block]:
             "Equal work.",
         ),
     ]
+    workloads = results.manifest["workloads"].items()
+    if own := [f"{name} on {one['reference']}" for name, one in workloads if one.get("reference")]:
+        text = (
+            "A model in the user's own code has no such reference. Its weights were matched in the "
+            f"order of their use, and it was compared with one plain float32 run: {listing(own)}."
+        )
+        blocks.append(Paragraph(text, "Own models."))
     if results.comparisons or results.devices:
         text = (
             "Live workers took short turns in shuffled order, in rounds of fresh processes. Turns "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich import box
@@ -28,25 +29,35 @@ def verdict_of(results: Results, cell: Row) -> str:
     return "baseline" if results.is_baseline(cell) else ""
 
 
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for heading in header:
+        is_number = heading == "batch" or heading.endswith(" ms")
+        table.add_column(heading, justify="right" if is_number else "left")
+    for row in rows:
+        table.add_row(*(Text(str(field)) for field in row))
+    Console(width=200, highlight=False).print(table)
+
+
 def show(folder: Path) -> None:
     results = Results(folder)
     devices = len(results.config["devices"]) > 1
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
-    for heading in ("workload", "batch", "backend", "parity", "step ms", "ratio (95%)", "verdict"):
-        table.add_column(heading, justify="right" if heading in ("batch", "step ms") else "left")
+    rows = []
     for cell in results.cells[:MOST_ROWS]:
         compared = results.comparison_of(cell)
         fields = (
             cell["workload"],
-            str(cell["batch_size"]),
+            cell["batch_size"],
             cell["backend"] + f" ({cell['device']})" * devices,
             cell["parity"] if cell["status"] == "ok" else "",
             measured(cell["step_ms"]),
             ratio_of(compared) if compared else "",
             verdict_of(results, cell),
         )
-        table.add_row(*map(Text, fields))
-    Console(width=200, highlight=False).print(table)
+        rows.append(fields)
+    print_table(
+        ("workload", "batch", "backend", "parity", "step ms", "ratio (95%)", "verdict"), rows
+    )
     if len(results.cells) > MOST_ROWS:
         print(f"{len(results.cells) - MOST_ROWS} more rows are in {folder / 'cells.csv'}")
     by_cell = grouped(results.gaps, "workload", "batch_size", "device", "backend").values()

@@ -75,7 +75,8 @@ class _Tables:
             self.inputs[name] = Inputs.load(cell.inputs / "inputs.json")
         self.ended_at = max(self.ended_at, record.ended_at)
         row = rows.cell_row(cell, record, None if cell.settled_as else self.inputs[name])
-        self.cells[cell.id] = row | {"runtime": self.plan.study.site.runtime}
+        runtime = "python" if cell.environment.python else cell.environment.engine
+        self.cells[cell.id] = row | {"runtime": runtime or self.plan.study.site.runtime}
         self.samples.add_cell(cell, record, "" if own else cell.id)
         for operator in record.profile.operators if record.profile and own else ():
             named = {"operator": operator.name, **operator.model_dump(exclude={"name"})}

@@ -14,12 +14,18 @@ from ..study.environments import Environment
 from .apptainer import BASE_FILES, Apptainer
 from .base import Runtime
 from .container import NO_REGISTRY, Container
+from .given import Image, Interpreter
 from .venv import Venv
 
 REMEMBER_FAILED_PULL_S = 3600
 
 
-def runtime_for(name: str, base_image: str) -> Runtime:
+def runtime_for(name: str, base_image: str, environment: Environment | None = None) -> Runtime:
+    """The named runtime, unless the environment is the user's own and needs another."""
+    if environment and environment.python:
+        return Interpreter()
+    if environment and environment.image:
+        return Image(environment.engine, base_image)
     if name == "venv":
         return Venv()
     return Apptainer(base_image) if name == "apptainer" else Container(name, base_image)

@@ -17,6 +17,10 @@ from ..study.environments import Environment
 from .base import run
 
 OLDEST_PYTHON = 3, 11
+COMPILE = (
+    *("pip", "compile", "--generate-hashes", "--universal", "--no-header", "--no-annotate"),
+    *("--python-version", ".".join(map(str, OLDEST_PYTHON))),
+)
 SITE = Path("opt/samestep/site")
 _DESCRIBE = (
     "import json, platform, sys;"
@@ -30,8 +34,7 @@ def lock(name: str, folder: Path, torch_backend: str | None = None) -> Path:
     sources = [own if own.exists() else SHIPPED / "envs" / own.name]
     if name == "host":
         sources.append(SHIPPED / "pyproject.toml")
-    argv = [find_uv_bin(), "pip", "compile", "--generate-hashes", "--universal", "--no-header"]
-    argv += ["--no-annotate", "--python-version", ".".join(map(str, OLDEST_PYTHON))]
+    argv = [find_uv_bin(), *COMPILE]
     if torch_backend and name == "torch":
         argv += ["--torch-backend", torch_backend]
     path = folder / f"{name}.txt"

@@ -19,8 +19,13 @@ class Backend:
     def keras_layers(self) -> bool:
         return "keras_layers.py" in self.sources
 
+    @property
+    def library(self) -> str:
+        """Whose layers and optimizers it uses."""
+        return "keras" if self.keras_layers else self.framework
 
-_KERAS = "keras_layers.py", "keras_trainer.py"
+
+_KERAS = "keras_layers.py", "keras_own.py", "keras_trainer.py"
 _TENSORFLOW = *_KERAS, "keras_tensorflow_backend.py", "tensorflow_framework.py", "xla_trace.py"
 _JAX = "jax_framework.py", "xla_trace.py"
 BACKENDS = {
@@ -28,7 +33,7 @@ BACKENDS = {
     "tensorflow": Backend("tensorflow", "hand", "true", (*_TENSORFLOW, "tensorflow_backend.py")),
     "jax": Backend("jax", "hand", "true", ("jax_*.py", "xla_trace.py")),
     "keras-torch": Backend(
-        "torch", "fit", "auto", (*_KERAS, "keras_torch_backend.py", "torch_framework.py")
+        "torch", "fit", "auto", (*_KERAS, "keras_torch_*.py", "torch_framework.py")
     ),
     "keras-tensorflow": Backend("tensorflow", "fit", "auto", _TENSORFLOW),
     "keras-jax": Backend("jax", "fit", "auto", (*_KERAS, "keras_jax_backend.py", *_JAX)),

@@ -65,7 +65,7 @@ class Cell:
             optimizer=workload.optimizer,
             seed=seed,
             inputs=str(self.inputs.absolute()),
-            **self.settings.model_dump(exclude={"name"}),
+            **self.settings.model_dump(exclude={"name", "environment"}),
         )
 
 

@@ -45,12 +45,32 @@ class BackendEntry(Settings):
     """What runs. Default: the backend that `name` names."""
     name: Name | None = None
     """The entry's name in tables and figures. Default: the backend's."""
+    environment: Name | None = None
+    """One of `environments`. Default: the pinned one of the backend's framework."""
 
     @classmethod
     def shorthand(cls, value: Any) -> Any:
         if isinstance(value, dict) and "backend" not in value and "name" in value:
             return {"backend": value["name"], **value}
         return {"backend": value} if isinstance(value, str) else value
+
+
+class EnvironmentEntry(Schema):
+    """An entry of `environments`, under its name. Give one of these keys."""
+
+    requirements: Many[str] | None = None
+    """Requirements, or files of them, to add to the framework's own. They are locked on first use,
+    into the folder of `locks`."""
+    python: str | None = None
+    """An interpreter that has the framework. Nothing is installed into it."""
+    image: Word | None = None
+    """An image that Docker or Podman has, with `python3` and the framework."""
+
+    @model_validator(mode="after")
+    def _one(self) -> Self:
+        if sum(map(bool, (self.requirements, self.python, self.image))) != 1:
+            raise ValueError("give one of `requirements`, `python` and `image`.")
+        return self
 
 
 class DataEntry(Schema):
@@ -106,7 +126,8 @@ class WorkloadEntry(Settings):
     name: Name | None = None
     """The entry's name in tables and figures. Default: the built-in name or the file's stem."""
     parameters: dict[str, Any] = Field(default_factory=dict)
-    """Sizes of a built-in workload. They may also stand directly in the entry."""
+    """Sizes of a built-in workload, or `input`, `loss` and `optimizer` for a .keras file. They
+    may also stand directly in the entry."""
     data: DataEntry | None = None
     """This workload's data. Default: the workload file's, or synthetic."""
     batch_sizes: Many[Count] | None = None
@@ -137,7 +158,10 @@ class HeadToHead(Schema):
     max_rounds: Count = 40
     """The most rounds to run."""
     round_seconds: Positive = 0.6
-    """Timed seconds for each worker in a round."""
+    """Timed seconds for each process."""
+    processes: Count = 1
+    """Processes of each entrant in a round, one after another. Several are forked from one import,
+    which is a cheap way to average over speed modes and so to find small gaps."""
     turn_seconds: Positive = 0.08
     """The length of a turn, unless a step is longer."""
     patience_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 15
@@ -210,6 +234,8 @@ class Config(Settings):
     """An image with Python 3.11 or later. For Apptainer also a .sif file or a root .tar file."""
     locks: str | None = None
     """A folder of locks that take the place of the shipped ones (see `samestep lock`)."""
+    environments: dict[Name, EnvironmentEntry] = Field(default_factory=dict)
+    """Further environments by name, for entries of `backends` to run in."""
     gpu: str = "0"
     """The GPU to use: its index among the visible ones, or its UUID."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0

@@ -14,6 +14,10 @@ class Environment(Record):
     framework: str
     lock: str
     lock_hash: str
+    """Of the lock, of an interpreter's installed versions, or of an image's id."""
+    python: str = ""
+    image: str = ""
+    engine: str = ""
 
 
 def environment(framework: str, device: str = "cpu", locks: Path | None = None) -> Environment:

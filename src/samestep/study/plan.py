@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from .chapters import TO_TARGET, CellChoice, Chapter, Claim
 from .config import BackendEntry, Target
 from .environments import Environment
 from .settings import Settings
-from .study import Study
+from .study import Study, environment_key
 from .workload import Workload
 
 
@@ -38,6 +38,7 @@ class Test:
 class Plan:
     def __init__(self, study: Study) -> None:
         self.study, config = study, study.config
+        self.marks: dict[str, str] = {}
         self.workloads: dict[str, Workload] = {}
         self.cells: dict[str, Cell] = {}
         self._entries = {w.name: e for w, e in zip(study.workloads, config.workloads, strict=True)}
@@ -52,6 +53,26 @@ class Plan:
             for cell in {c.environment.name: c for c in self.runnable}.values()
         }
 
+    def _mark(self, job: tuple[object, ...], *makings: object) -> str:
+        """The fingerprint of what a job is made of, or the one that it was stored under."""
+        key = "\t".join(map(str, job))
+        self.marks[key] = (
+            job_id(self.study.marks[key]) if key in self.study.marks else digest(*makings)
+        )
+        return self.marks[key]
+
+    def finished(self) -> Study:
+        """The study with the fingerprints of all its jobs."""
+        _ = self.trainings, self.gaps
+        return self.study.model_copy(update={"marks": self.marks})
+
+    @property
+    def records(self) -> list[Path]:
+        """Those that are known before any gap is chosen."""
+        paths = [cell.path for cell in self.runnable]
+        paths += [one.path for one in self.all_comparisons.values()]
+        return paths + [one.path for one in self.trainings.values()]
+
     @property
     def runnable(self) -> list[Cell]:
         return [cell for cell in self.all_cells.values() if not cell.settled_as]
@@ -65,11 +86,21 @@ class Plan:
             one.id: one for one in map(self.training, wanted) if self.study.config.quality.seeds
         }
 
+    def reference(self, inputs_id: str) -> Cell:
+        """An own model's reference: a plain cell, in the environment of one that the study has."""
+        cells = [cell for cell in self.all_cells.values() if cell.inputs_id == inputs_id]
+        cell = next(one for one in cells if one.settings.backend == one.workload.reference)
+        backend = BACKENDS[cell.settings.backend]
+        settings = BackendEntry(
+            backend=cell.settings.backend, loop=backend.loop, compile=backend.compile
+        )
+        return replace(cell, settings=settings, batch_size=2, device="cpu")
+
     def target(self, cell: Cell) -> Target | None:
         return self._entries[cell.workload.name].target
 
     def training(self, cell: Cell) -> Training:
-        return Training(cell, self._job_of(cell, self._training_method(cell)))
+        return Training(cell, self._job_of("training", cell, self._training_method(cell)))
 
     def _training_method(self, cell: Cell) -> str:
         target, study = self.target(cell), self.study
@@ -83,7 +114,7 @@ class Plan:
         if config.explain == "0" or not self.comparisons:
             return None
         rule = config.explain, config.head_to_head.margin, self.study.sources["choice"]
-        return RAW / "choices" / f"{digest(list(self.comparisons), rule)}.json"
+        return RAW / "choices" / f"{self._mark(('choice',), list(self.comparisons), rule)}.json"
 
     @property
     def gaps(self) -> dict[str, Gap]:
@@ -101,12 +132,11 @@ class Plan:
         method = config.head_to_head.model_dump(), config.experiments.model_dump()
         sources = self.study.sources["explanation"], self._training_method(cell)
         marks = [rival.fingerprint for rival in rivals]
-        return Gap(cell, tuple(rivals), self._job_of(cell, marks, method, sources))
+        return Gap(cell, tuple(rivals), self._job_of("gap", cell, marks, method, sources))
 
-    @staticmethod
-    def _job_of(cell: Cell, *method: object) -> str:
+    def _job_of(self, kind: str, cell: Cell, *method: object) -> str:
         words = cell.workload.name, cell.name, cell.batch_size, cell.device
-        return job_id(*words, digest(cell.fingerprint, method))
+        return job_id(*words, self._mark((kind, cell.id), cell.fingerprint, method))
 
     @cached_property
     def id(self) -> str:
@@ -136,21 +166,23 @@ class Plan:
             self.cells |= {cell.id: cell for cell in cells}
 
     def _maker(
-        self, workload: Workload, name: str, entry: BackendEntry, device: str
+        self, workload: Workload, name: str, entry: BackendEntry, device: str, more: str = ""
     ) -> Callable[[int], Cell]:
         """A function from a batch size to the cell. The rest of the fingerprint is hashed once."""
         study, config, site = self.study, self.study.config, self.study.site
-        inputs = digest(workload.identity(), config.seed, study.sources["inputs"])
+        makings = workload.name, workload.identity(), config.seed, study.sources["inputs"]
+        inputs = self._mark(("inputs", workload.name), *makings)
         inputs_id = job_id(workload.name, inputs)
         self.workloads[inputs_id] = workload
         shared = inputs_id, study.sources["cell"], config.cell_seconds, config.warmup_seconds
         place = site.runtime, site.base, site.machine, device
         card = (config.gpu, site.gpu, study.sources["gpu"]) if device == "gpu" else ()
         locked = device if device in config.devices else config.devices[0]
-        environment = study.environments[f"{BACKENDS[entry.backend].framework}/{locked}"]
+        environment = study.environments[environment_key(entry, locked)]
         settings = [getattr(entry, key) for key in ("backend", *Settings.model_fields)]
         own = name, settings, environment.lock_hash, study.sources[entry.backend]
-        reason = why_unsupported(entry.model_dump(), device)
+        reason = workload.lacking.get(BACKENDS[entry.backend].library)
+        reason = reason or why_unsupported(entry.model_dump(), device)
         settled = ("unsupported", reason) if reason else None
         if device not in config.devices:
             settled = "skipped", f"`devices` has no {device}"
@@ -159,9 +191,10 @@ class Plan:
         stem = digest(shared, config.head_to_head.noise_cores, place, card, own)
 
         def make(size: int) -> Cell:
-            mark = digest(stem, size)
+            job = "cell", workload.name, name, size, device, more
+            mark = self._mark(job, stem, size)
             if mark in study.cut_short:  # Limits matter only to the cells that ran into them.
-                mark = digest(mark, study.limits)
+                mark = self._mark(job, mark, study.limits)
             return Cell(workload, name, entry, size, device, environment, inputs_id, mark, settled)
 
         return make
@@ -186,7 +219,9 @@ class Plan:
         self, across: str, cells: dict[str, Cell], baseline: str, *words: object
     ) -> Comparison:
         marks = sorted((name, cell.fingerprint) for name, cell in cells.items())
-        name = job_id(*words, digest(marks, baseline, self._match_method))
+        name = job_id(
+            *words, self._mark((across, *words, marks), marks, baseline, self._match_method)
+        )
         return Comparison(across, cells, baseline, name)
 
     @cached_property
@@ -213,7 +248,9 @@ class Plan:
         name = choice.workload or chapter.workload
         workload = next(one for one in self.study.workloads if one.name == name)
         entry = self.study.entry(name, choice.backend, choice.settings)
-        make = self._maker(workload, choice.backend, entry, choice.device)
+        make = self._maker(
+            workload, choice.backend, entry, choice.device, str(sorted(choice.settings.items()))
+        )
         return make(choice.batch_size or self._sizes(workload)[0])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -25,6 +26,21 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def plain_key(key: Any) -> Any:
+    """`Batch-Sizes` is `batch_sizes`."""
+    if not isinstance(key, str):
+        return key
+    plain = key.strip().lower().replace("-", "_").replace(" ", "_")
+    return "learning_rate" if plain == "lr" else plain
+
+
+def _whole(value: Any) -> Any:
+    """YAML takes 1e3 for text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) and "e" in value.lower() else value
+    return value
+
+
 def _no_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a number. Give a number.")
@@ -39,7 +55,7 @@ def _printable(text: str) -> str:
 
 Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed), Field(min_length=1)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_no_boolean)]
+Count = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(_no_boolean), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -94,6 +110,8 @@ class Schema(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            value = {plain_key(key): own for key, own in value.items()}
         value = cls.shorthand(value)
         if not isinstance(value, Mapping) or cls.model_config["extra"] != "forbid":
             return value

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from ..errors import BadValue, suggest, under
 from ..files import digest, file_hash
@@ -12,17 +17,24 @@ from ..paths import PACKAGE
 from ..records import FORMAT_VERSION, Record
 from . import workload as workloads
 from .backends import BACKENDS
-from .config import BackendEntry, Config, WorkloadEntry
+from .config import BackendEntry, Config, EnvironmentEntry, WorkloadEntry
 from .environments import Environment, environment
 from .settings import Settings
 from .workload import Workload
 
+MOST_CELLS = 50_000
 _TURNS = "measure/process.py", "measure/turns.py", "analysis/noise.py"
 _JUDGES = "analysis/warmup.py", "analysis/parity.py", "analysis/kernels.py"
 _MATCH = "measure/head_to_head.py", "measure/siblings.py"
 _RATIOS = "analysis/rounds.py", "analysis/statistics.py"
 SHARED_SOURCES = {
-    "inputs": ("data/*.py", "analysis/reference.py", "analysis/optimizers.py"),
+    "inputs": (
+        "data/*.py",
+        "measure/own_reference.py",
+        "worker/own.py",
+        "analysis/reference.py",
+        "analysis/optimizers.py",
+    ),
     "cell": (
         "worker/*.py",
         "measure/cell.py",
@@ -32,7 +44,7 @@ SHARED_SOURCES = {
         *_JUDGES,
     ),
     "gpu": ("measure/telemetry.py",),
-    "head_to_head": ("measure/head_to_head.py",),
+    "head_to_head": _MATCH,
     "choice": ("analysis/gaps.py", *_RATIOS),
     "explanation": (
         *_MATCH,
@@ -67,10 +79,14 @@ class Study(Record):
     backends: dict[str, BackendEntry]
     baseline: str
     environments: dict[str, Environment]
-    """By `framework/device`."""
+    """By `environment_key`."""
     sources: dict[str, str]
     """Hashes of the code that each kind of job, and each backend, depends on."""
     site: Site = Site()
+    folders: tuple[str, ...] = ()
+    """Where its relative paths were looked for."""
+    marks: dict[str, str] = Field(default_factory=dict)
+    """The fingerprints of a finished study's jobs, by which later releases find its records."""
     cut_short: tuple[str, ...] = ()
     """Fingerprints of cells that ran into a time or memory limit other than today's."""
 
@@ -94,7 +110,13 @@ class Study(Record):
         return _complete(written, *layers, more)
 
 
-def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
+Provider = Callable[[str, EnvironmentEntry, Environment, Path], Environment]
+"""Makes a named environment from the pinned one. It keeps locks in the folder that it is given."""
+
+
+def resolve(
+    values: Mapping[str, Any], folders: Sequence[Path] = (), provide: Provider | None = None
+) -> Study:
     config = Config.parse(dict(values))
     loaded = []
     for index, entry in enumerate(config.workloads):
@@ -104,14 +126,19 @@ def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
     names = [entry.name or entry.backend for entry in config.backends]
     _refuse_twins("backends", names)
     _refuse_twins("chapters", (chapter.title for chapter in config.chapters), "title")
+    config = _with_plain_references(config, names)
+    _check_count(config)
     backends = {
         name: _complete(entry, config.settings, entry.settings)
         for name, entry in zip(names, config.backends, strict=True)
     }
     _check_references(config, loaded, names)
-    with under("locks"):
-        locks = workloads.find_file(config.locks, [Path(), *folders]) if config.locks else None
-    frameworks = sorted({BACKENDS[entry.backend].framework for entry in config.backends})
+    baseline = _baseline(config.baseline, names)
+    for index, (entry, workload) in enumerate(zip(config.workloads, loaded, strict=True)):
+        if workload.own:
+            order = [backends[name].backend for name in entry.backends or (baseline, *names)]
+            able = (one for one in order if BACKENDS[one].library not in workload.lacking)
+            loaded[index] = workload.model_copy(update={"reference": next(able, "")})
     patterns = SHARED_SOURCES | {
         name: tuple(f"worker/backends/{pattern}" for pattern in backend.sources)
         for name, backend in BACKENDS.items()
@@ -121,13 +148,50 @@ def resolve(values: Mapping[str, Any], folders: Sequence[Path] = ()) -> Study:
         written=config.model_dump(mode="json", exclude_unset=True),
         workloads=tuple(loaded),
         backends=backends,
-        baseline=_baseline(config.baseline, names),
-        environments={
-            f"{framework}/{device}": environment(framework, device, locks)
-            for framework in frameworks
-            for device in config.devices
-        },
+        baseline=baseline,
+        folders=tuple(map(str, folders)),
+        environments=_environments(config, folders, provide),
         sources={name: _source_hash(files) for name, files in patterns.items()},
+    )
+
+
+def environment_key(entry: BackendEntry, device: str) -> str:
+    return "/".join(filter(None, [BACKENDS[entry.backend].framework, device, entry.environment]))
+
+
+def _environments(
+    config: Config, folders: Sequence[Path], provide: Provider | None
+) -> dict[str, Environment]:
+    folders = [Path(), *folders]
+    with under("locks"):
+        locks = workloads.find_file(config.locks, folders) if config.locks else None
+    found = {}
+    for entry, device in product(config.backends, config.devices):
+        if (key := environment_key(entry, device)) in found:
+            continue
+        found[key] = environment(BACKENDS[entry.backend].framework, device, locks)
+        if name := entry.environment:
+            assert provide, "only a runtime can make a named environment"
+            own = config.environments[name]
+            with under("environments", name):
+                with under("requirements"):
+                    lines = [_requirement(one, folders) for one in own.requirements or ()]
+                own = own.model_copy(update={"requirements": lines})
+                found[key] = provide(plain_name(name), own, found[key], locks or Path("locks"))
+    return found
+
+
+def _requirement(written: str, folders: Sequence[Path]) -> str:
+    is_file = written.endswith((".txt", ".in"))
+    return str(workloads.find_file(written, folders)) if is_file else written
+
+
+def plain_name(name: str) -> str:
+    """Fit for a file's name, and different for different names."""
+    return (
+        name
+        if re.fullmatch(r"[\w.-]{1,40}", name, re.ASCII) and name[0].isalnum()
+        else digest(name)
     )
 
 
@@ -144,11 +208,14 @@ def _complete(entry: BackendEntry, *layers: Mapping[str, Any]) -> BackendEntry:
 
 def _check_references(config: Config, loaded: Sequence[Workload], backends: list[str]) -> None:
     known = {"backends": backends, "workloads": [workload.name for workload in loaded]}
+    known["environments"] = list(config.environments)
 
     def check(name: str | None, kind: str, *key: str | int) -> None:
         if name is not None and name not in known[kind]:
             raise BadValue(key, f"'{name}' is not in `{kind}`. {suggest(name, known[kind])}")
 
+    for index, backend in enumerate(config.backends):
+        check(backend.environment, "environments", "backends", index, "environment")
     for index, (entry, workload) in enumerate(zip(config.workloads, loaded, strict=True)):
         for place, name in enumerate(entry.backends or ()):
             check(name, "backends", "workloads", index, "backends", place)
@@ -165,14 +232,37 @@ def _check_references(config: Config, loaded: Sequence[Workload], backends: list
                     check(choice.workload, "workloads", *key, "workload")
 
 
+def _with_plain_references(config: Config, names: list[str]) -> Config:
+    """A workload's `backends` may use the aliases too."""
+
+    def plain(entry: WorkloadEntry) -> WorkloadEntry:
+        own = entry.backends and tuple(_named(one, names) or one for one in entry.backends)
+        return entry.model_copy(update={"backends": own}) if own else entry
+
+    return config.model_copy(update={"workloads": tuple(map(plain, config.workloads))})
+
+
+def _check_count(config: Config) -> None:
+    cells = len(config.devices) * sum(
+        len(entry.backends or config.backends) * len(entry.batch_sizes or config.batch_sizes or [0])
+        for entry in config.workloads
+    )
+    if cells > MOST_CELLS:
+        problem = f"{cells:,} cells are over the limit of {MOST_CELLS:,}. Split the study."
+        raise BadValue(("workloads",), problem)
+
+
+def _named(written: str, names: list[str]) -> str | None:
+    if written in names:
+        return written
+    with suppress(BadValue):
+        return name if (name := BackendEntry.parse(written).backend) in names else None
+    return None
+
+
 def _baseline(written: str | None, names: list[str]) -> str:
-    if written is None or written in names:
-        return written or names[0]
-    try:
-        if (name := BackendEntry.parse(written).backend) in names:
-            return name
-    except BadValue:
-        pass
+    if name := names[0] if written is None else _named(written, names):
+        return name
     raise BadValue(("baseline",), f"'{written}' is not in `backends`. {suggest(written, names)}")
 
 

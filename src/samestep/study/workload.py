@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
 from collections.abc import Sequence
 from math import prod
@@ -12,11 +13,11 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import Field, create_model
 
 from .. import workloads
-from ..errors import BadValue, suggest, under
+from ..errors import BadValue, UserError, suggest, under
 from ..files import file_hash
 from ..records import Record
 from ..worker.protocol import is_statistic, walk
-from . import layers
+from . import layers, own_file, saved_model
 from .config import DataEntry, WorkloadEntry
 from .layers import Op
 from .reading import blaming, read_mapping
@@ -24,6 +25,7 @@ from .schema import Count, Fraction, Many, OneOf, Positive, Schema, resolver
 
 BUILT_IN = sorted(module.name for module in pkgutil.iter_modules(workloads.__path__))
 DATA_SETS = "synthetic", "mnist", "fashion_mnist"
+MOST_LAYERS = 1000
 _ADAM = {"learning_rate": 1e-3, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7}
 OPTIMIZERS = {
     "sgd": {"learning_rate": 0.01, "momentum": 0.0},
@@ -73,15 +75,23 @@ class Lengths(Schema):
     sigma: Positive = 0.6
 
 
-class WorkloadFile(Schema):
+class _Described(Schema):
     input: Many[Count]
-    layers: Many[Any]
     loss: Loss
     optimizer: Optimizer = Optimizer(name="adam")
     batch_size: Count = 32
     description: str = ""
-    lengths: Lengths | None = None
     data: DataEntry | None = None
+
+
+class WorkloadFile(_Described):
+    layers: Many[Any]
+    lengths: Lengths | None = None
+
+
+class OwnFile(_Described):
+    vocabulary: Count | None = None
+    """The number of tokens, for a model that reads tokens."""
 
 
 class Workload(Record):
@@ -95,6 +105,16 @@ class Workload(Record):
     batch_size: int
     data: DataEntry
     data_hashes: tuple[str, ...]
+    file: str = ""
+    file_hash: str = ""
+    lacking: dict[str, str] = Field(default_factory=dict)
+    """By library, why it has no model."""
+    reference: str = ""
+    """The backend whose run of an own model the others are checked against."""
+
+    @property
+    def own(self) -> bool:
+        return bool(self.ops[0]["op"] == "own")
 
     @property
     def output(self) -> list[int]:
@@ -146,12 +166,19 @@ class Workload(Record):
         passes = 12 if self.loss == "poisson_residual" else 3
         return 2.0 * products * (passes if task == "train" else 1)
 
+    @property
+    def runs_its_file(self) -> bool:
+        return self.own or "saved" in self.ops[0]
+
     def has(self, kind: str) -> bool:
         return any(op["op"] == kind for op in walk(self.ops))
 
     def identity(self) -> dict[str, Any]:
         """All that decides what is computed, and nothing that depends on where files lie."""
-        own = self.model_dump(exclude={"name", "description", "batch_size", "data"})
+        own = self.model_dump(
+            exclude={"name", "description", "batch_size", "data", "file", "lacking"}
+        )
+        own["file_hash"] *= self.runs_its_file  # A layer file counts by what it says.
         # Sorted keys would hide the order of the weights, but that follows from the ops.
         return own | {"data": [self.data.name, self.data.samples]}
 
@@ -161,33 +188,87 @@ def load(entry: WorkloadEntry, folders: Sequence[Path] = ()) -> Workload:
     folders = [Path(), *folders]
     parameters = entry.parameters | (entry.model_extra or {})
     suffix = Path(entry.workload).suffix.lower()
-    if suffix in (".py", ".keras"):
-        raise BadValue(
-            (), f"{suffix} workloads are not supported. Write the layers in a .yaml file."
-        )
-    if suffix in (".yaml", ".yml"):
+    if suffix == ".keras":
+        path = find_file(entry.workload, folders)
+        workload = _saved(path, parameters, folders)
+    elif suffix in (".yaml", ".yml", ".py"):
         if parameters:
             raise BadValue(
                 (*parameters,)[:1], "only built-in workloads have parameters. Remove it."
             )
         path = find_file(entry.workload, folders)
-        with blaming([path]):
-            workload = define(path.stem, read_mapping(path), [path.parent, *folders])
+        workload = (_coded if suffix == ".py" else _listed)(path, [path.parent, *folders], entry)
     else:
         try:
             name = resolver(BUILT_IN)(entry.workload)
         except ValueError as error:
-            raise BadValue((), f"{error} A workload file's name ends in .yaml.") from None
+            raise BadValue(
+                (), f"{error} A workload file's name ends in .yaml, .py or .keras."
+            ) from None
         description = _built_in(name, parameters)
         try:
             workload = define(name, description)
         except BadValue as error:
             raise BadValue((), f"these parameters don't fit {name}: {error.problem}") from None
     changes: dict[str, Any] = {"name": entry.name or workload.name}
+    if suffix in (".yaml", ".yml", ".py", ".keras"):
+        changes |= {"file": str(path), "file_hash": file_hash(path)}
     if entry.data:
         with under("data"):
             changes |= _locate(entry.data, folders)
     return workload.model_copy(update=changes)
+
+
+def _overridden(description: dict[str, Any], entry: WorkloadEntry) -> dict[str, Any]:
+    """The file's own data needn't exist where the entry names others."""
+    return description | {"data": None} if entry.data else description
+
+
+def _listed(path: Path, folders: Sequence[Path], entry: WorkloadEntry) -> Workload:
+    with blaming([path]):
+        return define(path.stem, _overridden(read_mapping(path), entry), folders)
+
+
+def _coded(path: Path, folders: Sequence[Path], entry: WorkloadEntry) -> Workload:
+    description, line, libraries = own_file.read(path)
+    lacking = {name: f"{path.name} has no {name}_model()" for name in own_file.LIBRARIES}
+    lacking = {name: reason for name, reason in lacking.items() if name not in libraries}
+    try:
+        return _own(path, _overridden(description, entry), folders, lacking)
+    except BadValue as error:
+        key = ".".join(map(str, error.key))
+        raise UserError(f"{path}:{line}: WORKLOAD: {key}: {error.problem}") from None
+
+
+def _saved(path: Path, given: dict[str, Any], folders: Sequence[Path]) -> Workload:
+    """`given` is what the entry says: keys of a workload file, which come before the model's."""
+    saved = saved_model.read(path)
+    description = saved_model.description(saved)
+    if optimizer := description.get("optimizer"):
+        known = "name", *OPTIMIZERS.get(optimizer["name"], ())
+        description["optimizer"] = {key: optimizer[key] for key in known if key in optimizer}
+    description |= given
+    for key in {"input", "loss"} - description.keys():
+        raise BadValue((), f"{path} doesn't tell its {key}. Add `{key}` to this entry.")
+    try:
+        workload = define(path.stem, description | {"layers": saved_model.layer_list(saved)})
+    except (saved_model.Foreign, BadValue) as error:
+        lacking = dict.fromkeys(("torch", "jax"), f"only Keras runs {path.name}: {error}")
+        description.setdefault("vocabulary", saved_model.vocabulary(saved))
+        workload = _own(path, description, folders, lacking)
+    ops = [workload.ops[0] | {"saved": True}, *workload.ops[1:]]
+    return workload.model_copy(update={"ops": ops})
+
+
+def _own(
+    path: Path, description: dict[str, Any], folders: Sequence[Path], lacking: dict[str, str]
+) -> Workload:
+    file = OwnFile.parse(description)
+    if file.loss == "poisson_residual":
+        raise BadValue(("loss",), "poisson_residual is for layer lists. Use another loss.")
+    op: Op = {"op": "own", "name": "model", "input": list(file.input), "output": [], "weights": {}}
+    op |= {"dropout": True, "input_dim": file.vocabulary}
+    return _assemble(path.stem, file, [op], folders).model_copy(update={"lacking": lacking})
 
 
 def define(name: str, description: dict[str, Any], folders: Sequence[Path] = ()) -> Workload:
@@ -198,11 +279,16 @@ def define(name: str, description: dict[str, Any], folders: Sequence[Path] = ())
         _check(ops)
     if file.loss == "poisson_residual":
         _check_poisson(ops)
-    with under("optimizer"):
-        optimizer = file.optimizer.resolved()
     masked = ops[0]["op"] == "masking"
     if file.lengths and not masked:
         raise BadValue(("lengths",), "lengths need `masking` as the first layer. Add it.")
+    lengths = (file.lengths or Lengths(median=file.input[0] / 3)) if masked else None
+    return _assemble(name, file, ops, folders).model_copy(update={"lengths": lengths})
+
+
+def _assemble(name: str, file: _Described, ops: list[Op], folders: Sequence[Path]) -> Workload:
+    with under("optimizer"):
+        optimizer = file.optimizer.resolved()
     with under("data"):
         data = _locate(file.data or DataEntry(), folders)
     return Workload(
@@ -212,7 +298,7 @@ def define(name: str, description: dict[str, Any], folders: Sequence[Path] = ())
         ops=ops,
         loss=file.loss,
         optimizer=optimizer,
-        lengths=(file.lengths or Lengths(median=file.input[0] / 3)) if masked else None,
+        lengths=None,
         batch_size=file.batch_size,
         **data,
     )
@@ -220,7 +306,7 @@ def define(name: str, description: dict[str, Any], folders: Sequence[Path] = ())
 
 def find_file(written: str, folders: Sequence[Path]) -> Path:
     for folder in folders:
-        if (path := folder / Path(written).expanduser()).exists():
+        if os.path.exists(path := folder / os.path.expanduser(written)):
             return path
     raise BadValue((), f"'{written}' doesn't exist. Give its path from the study's folder.")
 
@@ -240,6 +326,9 @@ def parameters_of(name: str) -> type[Schema]:
 def _built_in(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
     module = importlib.import_module(f"{workloads.__name__}.{name}")
     values = dict(parameters_of(name).parse(parameters)) if parameters else {}
+    for key in values.keys() & {"depth", "blocks"}:
+        if values[key] > MOST_LAYERS:
+            raise BadValue((key,), f"{values[key]} is over the limit of {MOST_LAYERS}. Lower it.")
     return {"description": module.__doc__, **module.describe(**values)}
 
 

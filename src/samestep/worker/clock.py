@@ -33,6 +33,7 @@ class Clock:
     ) -> None:
         self._channel, self._wait, self._loss = channel, wait, loss
         self._stride, self._buffered, self._priming = pace or Pace()
+        self._stamps: list[float]
         self._begin(steps=1, lead=0, each=False)
 
     def tick(self) -> bool:
@@ -41,6 +42,10 @@ class Clock:
             self._stamps.append(perf_counter())
         self._left -= 1
         return self._left > 0 or self._boundary()
+
+    def leave_out(self, seconds: float) -> None:
+        """Take time that was no step's off the turn."""
+        self._stamps = [stamp + seconds for stamp in self._stamps]
 
     def _begin(self, steps: int, lead: int, each: bool) -> None:
         self._ticks, self._lead = -(-steps // self._stride), -(-lead // self._stride)

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
 ON_DEVICE = "backward", "optimizer"
 
@@ -22,7 +22,7 @@ class Meter:
         self.calls: Counter[str] = Counter()
         self._wait, self._undo, self._inside = wait, ExitStack(), set[int]()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Meter:
         gc.callbacks.append(self._collecting)
         self._undo.callback(gc.callbacks.remove, self._collecting)
         return self

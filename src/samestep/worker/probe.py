@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from . import batches
+from . import batches, own
 from .protocol import Arrays, Backend, Json, Task
 
 # After one step this optimizer's buffer is the gradient. So the gradients come out of the very
 # loop that is timed, even where that loop is Keras's `fit`.
 RECORDER = {"name": "sgd", "learning_rate": 1.0, "momentum": 0.5}
+_OFF: dict[str, Json] = {"dropout": {"rate": 0.0}, "own": {"dropout": False}}
 
 
 def collect(backend: Backend, task: Task, weights: Arrays) -> Arrays:
@@ -28,6 +29,8 @@ def collect(backend: Backend, task: Task, weights: Arrays) -> Arrays:
     )
     trainer = backend.build(checked, weights)
     tensors = {"outputs": trainer.predict(batch)}
+    if own.op_of(task):
+        tensors["layout"] = np.array([f"{name} {shape}" for name, shape in trainer.shapes.items()])
     if task.task == "train":
         trainer.run(trainer.feed(batch), lambda: False)
         tensors["loss"] = np.array(trainer.loss())
@@ -37,10 +40,15 @@ def collect(backend: Backend, task: Task, weights: Arrays) -> Arrays:
     return tensors
 
 
+def check_batch(task: Task) -> Arrays:
+    arrays = batches.load(Path(task.inputs, "check.npz"), task.dtype)
+    return batches.whole({name: arrays[name] for name in ("x", "y")}, task.batch_size)
+
+
 def _without_dropout(ops: list[Json]) -> list[Json]:
     def off(op: Json) -> Json:
         if op["op"] == "residual":
             return op | {part: _without_dropout(op[part]) for part in ("body", "shortcut")}
-        return op | {"rate": 0.0} if op["op"] == "dropout" else op
+        return op | _OFF.get(op["op"], {})
 
     return [off(op) for op in ops]

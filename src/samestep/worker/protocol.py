@@ -99,6 +99,8 @@ class Task:
 class Trainer(Protocol):
     """A built model with its loop. Tensors go in and out in Keras's layout, by our names."""
 
+    shapes: dict[str, tuple[int, ...]]
+
     def feed(self, data: Arrays) -> Any:
         """Make the endless source of batches that `run` takes."""
 

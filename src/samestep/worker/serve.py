@@ -14,7 +14,7 @@ from typing import cast
 
 import numpy as np
 
-from . import batches, diagnosis, forking, machine, probe, training
+from . import batches, diagnosis, forking, machine, own, probe, training
 from .channel import Channel
 from .clock import Clock
 from .protocol import Backend, Json, Task, Trainer, Unsupported
@@ -37,7 +37,8 @@ def main() -> None:
         if order.get("forks"):
             import_backend(task)
             forking.serve_forks(channel, main)
-        (train if order.get("train") else serve)(channel, task)
+        job = train if order.get("train") else refer if order.get("reference") else serve
+        job(channel, task)
     except Exception as error:
         traceback.print_exc()
         status, reason = classify(error)
@@ -113,3 +114,17 @@ def train(channel: Channel, task: Task) -> None:
     backend.set_tf32(task.precision == "tf32")
     while True:
         channel.send("trained", **training.train(backend, task, channel.receive()))
+
+
+def refer(channel: Channel, task: Task) -> None:
+    """Give the shape of an own model's outputs, and then the tensors that the others must match."""
+    backend = import_backend(task)
+    backend.configure(task)
+    trainer = backend.build(task, {})
+    channel.send("built", output=trainer.predict(own.blank_batch(task)).shape[1:])
+    path = channel.receive()["path"]
+    trainer.run(trainer.feed(probe.check_batch(task)), lambda: False)
+    described = trainer.describe()
+    facts = {key: np.array(described[key]) for key in ("parameters", "dropout_rates")}
+    np.savez(path, allow_pickle=False, **probe.collect(backend, task, {}), **facts)
+    channel.send("probed", parameters=described["parameters"])

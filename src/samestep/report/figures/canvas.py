@@ -23,6 +23,7 @@ from ..results import Results, grouped
 
 WIDTH_IN, PAGE_IN, FRAME_IN = 6.6, 8.0, 0.7
 DPI = 150
+MOST_PAGES = 8
 # Okabe and Ito's palette; further entries take Paul Tol's muted one. Shapes differ too.
 COLOURS = {
     "torch": "#D55E00",
@@ -116,7 +117,7 @@ class Canvas:
 
     def save(self, name: str, chart: Chart) -> list[Figure]:
         pages, figures = list(_pages(chart.panels)), []
-        for number, page in enumerate(pages, 1):
+        for number, page in enumerate(pages[:MOST_PAGES], 1):
             stem = name if number == 1 else f"{name}-{number}"
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -128,6 +129,8 @@ class Canvas:
                 )
                 figure.savefig(self.folder / f"{stem}.png", dpi=DPI)
             part = f" Part {number} of {len(pages)}." if len(pages) > 1 else ""
+            if number == MOST_PAGES < len(pages):
+                part += " The other parts are not drawn; the CSV files have their values."
             figures.append(Figure(stem, chart.caption + part))
         return figures
 

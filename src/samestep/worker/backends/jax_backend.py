@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from .. import own
 from ..batches import of_task
 from ..layout import read_back
 from ..meter import Meter
@@ -21,6 +22,7 @@ from ..protocol import Arrays, Json, Task, Tick, penalties, walk
 from . import jax_framework as framework
 from .jax_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 from .jax_layers import Network, place
+from .jax_own import OwnNetwork
 
 __all__ = [
     "build",
@@ -64,18 +66,29 @@ def build(task: Task, weights: Arrays) -> JaxTrainer:
 
 class JaxTrainer:
     def __init__(self, task: Task, weights: Arrays) -> None:
-        self.task, self.place = task, partial(place, task.ops)
+        self.task = task
+        self.network: Any
+        self.place: Callable[[Arrays], dict[tuple[str, ...], np.ndarray]]
+        if own.op_of(task):
+            self.network = OwnNetwork(task)
+            self.place, weights = (
+                self.network.place,
+                own.first_weights(self.network.shapes, task.seed),
+            )
+        else:
+            dtype = "bfloat16" if task.precision == "bfloat16" else task.dtype
+            self.network = Network(task.ops, jnp.dtype(dtype), jnp.dtype(task.dtype))
+            self.place = partial(place, task.ops)
         self.shapes = {name: value.shape for name, value in weights.items()}
-        dtype = "bfloat16" if task.precision == "bfloat16" else task.dtype
-        self.network = Network(task.ops, jnp.dtype(dtype), jnp.dtype(task.dtype))
-        variables = unflatten_dict({path: jnp.array(v) for path, v in self.place(weights).items()})
+        placed = self.place(weights).items()
+        variables = unflatten_dict({path: jnp.array(value, task.dtype) for path, value in placed})
         self.optimizer = make_optimizer(task.optimizer)
         self.state = {
             "params": variables["params"],
             "batch_stats": variables.get("batch_stats", {}),
             "optimizer": jax.jit(self.optimizer.init)(variables["params"]),
         }
-        self.has_dropout = any(op.get("rate") for op in walk(task.ops))
+        self.has_dropout = any(op.get("rate") or op.get("dropout") for op in walk(task.ops))
         if self.has_dropout:
             self.state["key"] = jax.random.key(task.seed)
         factors = penalties(task.ops)

@@ -11,9 +11,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from .. import own
 from ..batches import of_task
 from ..meter import Meter
 from ..protocol import Arrays, Json, Task, Tick, Unsupported, is_statistic
+from . import keras_own
 from .keras_layers import LOSSES, Poisson, make_model, make_optimizer
 
 ENDLESS = 2**31 - 1
@@ -40,8 +42,12 @@ class KerasTrainer(ABC):
             keras.config.set_x64_mode("explicit_x64")  # Or ops on torch and JAX give float32.
         mixed = task.precision == "bfloat16"
         keras.config.set_dtype_policy("mixed_bfloat16" if mixed else task.dtype)
+        if keras_own.loads(task):
+            self.network, self.variables, shapes = keras_own.make_model(task)
+            weights = weights or own.first_weights(shapes, task.seed)
+        else:
+            self.network, self.variables = make_model(task)
         self.task, self.shapes = task, {name: value.shape for name, value in weights.items()}
-        self.network, self.variables = make_model(task)
         for name, variable in self.variables.items():
             variable.assign(weights[name].reshape(variable.shape).copy())
         self.model = self.network
@@ -164,7 +170,8 @@ class KerasTrainer(ABC):
         return {name: _numpy(value) for name, value in self.variables.items() if is_statistic(name)}
 
     def describe(self) -> Json:
-        dropouts = [x for x in self.network.layers if isinstance(x, keras.layers.Dropout)]
+        layers = self.network._flatten_layers() if own.op_of(self.task) else self.network.layers
+        dropouts = [x for x in layers if isinstance(x, keras.layers.Dropout)]
         return {
             "parameters": sum(int(np.prod(v.shape)) for v in self.model.trainable_variables),
             "device": self.framework.placement(self.model.trainable_variables[0].value),

@@ -13,6 +13,7 @@ import torch._dynamo  # Every optimizer imports it: count that as import time, n
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .. import own
 from ..batches import of_task
 from ..layout import read_back
 from ..meter import Meter
@@ -21,6 +22,7 @@ from . import torch_framework as framework
 from .torch_framework import compile_counter, configure, describe, multiplier, profile, set_tf32
 from .torch_layers import Network
 from .torch_loading import shuffled
+from .torch_own import OwnNetwork
 
 __all__ = [
     "build",
@@ -69,8 +71,13 @@ def build(task: Task, weights: Arrays) -> TorchTrainer:
 class TorchTrainer:
     def __init__(self, task: Task, weights: Arrays) -> None:
         self.task, self.device = task, framework.device_of(task)
+        if own.op_of(task):
+            network = OwnNetwork(task)
+            weights = own.first_weights(network.shapes, task.seed)
+        else:
+            network = Network(task.ops, task.rnn)
         self.shapes = {name: value.shape for name, value in weights.items()}
-        self.network = Network(task.ops, task.rnn).to(self.device, getattr(torch, task.dtype))
+        self.network = network.to(self.device, getattr(torch, task.dtype))
         if task.layout == "channels_last":
             self.network.to(memory_format=torch.channels_last)
         tensors = self.network.tensors()

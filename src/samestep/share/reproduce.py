@@ -1,0 +1,138 @@
+"""Repeats a bundle's study in the working folder, or rebuilds its tables from its records."""
+
+from __future__ import annotations
+
+import filecmp
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import launch
+from ..errors import Failure, UserError
+from ..files import file_hash
+from ..paths import RAW, RESULTS, SHIPPED, STORED_STUDY
+from ..report.columns import TABLES
+from ..report.render import write_report
+from ..report.results import Results, read_manifest
+from ..report.tables import write_tables
+from ..runtime.container import Container
+from ..study.config import Config
+from ..study.plan import Plan
+from ..study.reading import blaming, read_mapping
+from ..study.study import Study
+from . import bundle, verdicts
+from .publish import DATA_FILES
+
+PUBLISHED = Path("published")
+"""Where the bundle's own files are kept."""
+STUDY_FILES = "config.yaml", "workloads", "locks", "data"
+
+
+def unpack(path: Path) -> None:
+    """A folder that holds this same bundle is fine, so that a stopped run can go on."""
+    with tempfile.TemporaryDirectory(prefix=".samestep-", dir=".") as name:
+        folder = Path(name, "bundle")
+        bundle.unpack(path, folder)
+        read_manifest(folder / RESULTS)
+        known = PUBLISHED / bundle.SUMS
+        if known.exists() and filecmp.cmp(known, folder / bundle.SUMS, shallow=False):
+            return
+        taken = [one for one in (PUBLISHED, RESULTS, *STUDY_FILES[:-1]) if Path(one).exists()]
+        if taken:
+            raise UserError(f"{taken[0]} exists here already. Reproduce in an empty folder.")
+        folder.rename(PUBLISHED)
+
+
+def rebuild() -> None:
+    """Runs none of the bundle's code, and needs no framework."""
+    if RESULTS.exists() and not (RAW / "rebuilt").exists():
+        raise UserError(f"{RESULTS} holds your own measurements. Rebuild in an empty folder.")
+    (RAW / "rebuilt").mkdir(parents=True, exist_ok=True)
+    if recorded := (PUBLISHED / STORED_STUDY).exists():
+        shutil.copytree(PUBLISHED / RAW, RAW, dirs_exist_ok=True)
+        write_tables(Plan(Study.load(STORED_STUDY)), RESULTS)
+    else:
+        for name in [*(f"{table}.csv" for table in TABLES), "manifest.json"]:
+            shutil.copyfile(PUBLISHED / RESULTS / name, RESULTS / name)
+    write_report(RESULTS)
+    files = [RESULTS / f"{table}.csv" for table in TABLES]
+    differing = [
+        path.name for path in files if not filecmp.cmp(path, PUBLISHED / path, shallow=False)
+    ]
+    print(f"Report: {(RESULTS / 'report.html').absolute()}")
+    if differing:
+        version = read_manifest(PUBLISHED / RESULTS)["samestep_version"]
+        raise Failure(
+            f"rebuilt from the raw samples, these tables differ from the published ones: "
+            f"{', '.join(differing)}. They were published with samestep {version}."
+        )
+    print(
+        f"All {len(files)} tables, rebuilt from the raw samples, equal the published ones."
+        if recorded
+        else "The bundle has no records, so only the figures were rebuilt, from its tables."
+    )
+
+
+def measure(trust: bool, overrides: dict[str, str], flags: Sequence[str]) -> None:
+    file = PUBLISHED / "config.yaml"
+    with blaming([file], list(overrides)):
+        config = Config.parse(read_mapping(file) | overrides)
+    _ask(list(_foreign_code(config, overrides)), trust)
+    if (RAW / "rebuilt").exists():  # Or the published records would pass for new ones.
+        shutil.rmtree(RESULTS)
+    for name in STUDY_FILES:
+        for source in [PUBLISHED / name, *(PUBLISHED / name).rglob("*")]:
+            if source.is_file() and not (target := source.relative_to(PUBLISHED)).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+    _check_data(config, read_manifest(PUBLISHED / RESULTS))
+    given = [f"{key}={value}" for key, value in overrides.items()]
+    argv, variables = launch.snakemake([*flags, *["--config"] * bool(given), *given])
+    if subprocess.run(argv, env=variables).returncode:
+        raise Failure("the study did not finish. Run the same command again to go on.")
+    if (RESULTS / "manifest.json").exists():
+        verdicts.show(Results(PUBLISHED / RESULTS), Results(RESULTS))
+
+
+def _foreign_code(config: Config, overrides: dict[str, str]) -> Iterator[str]:
+    """What a run would execute that is the bundle's choice, and not samestep's."""
+    for entry in config.workloads:
+        if Path(entry.workload).suffix.lower() in (".py", ".keras"):
+            yield f"the model in {PUBLISHED / entry.workload}"
+    if config.locks not in (None, "locks"):
+        yield f"the locks in {config.locks}"
+    shipped = {file_hash(path) for path in (SHIPPED / "envs").glob("*.txt")}
+    for lock in sorted((PUBLISHED / "locks").glob("*")):
+        if file_hash(lock) not in shipped:
+            yield f"the packages in {lock}"
+    for name, own in config.environments.items():
+        yield f"the environment {name}: {own.python or own.image or own.requirements}"
+    image = config.base_image
+    usual = image == Config.model_fields["base_image"].default or "base_image" in overrides
+    if not (usual or config.runtime == "venv" or Container("docker", image).image_id(image)):
+        yield f"the base image {image}"
+
+
+def _ask(foreign: list[str], trust: bool) -> None:
+    if trust or not foreign:
+        return
+    listed = "".join(f"\n  {one!r}" if not one.isprintable() else f"\n  {one}" for one in foreign)
+    text = f"This bundle brings code of its own, which would run with your rights:{listed}\n"
+    if not (sys.stdin.isatty() and input(f"{text}Run it? [y/N] ").lower() in ("y", "yes")):
+        raise UserError(f"{text}Nothing has run. Read it, then add --trust; or use --no-measure.")
+
+
+def _check_data(config: Config, manifest: dict[str, Any]) -> None:
+    for entry, about in zip(config.workloads, manifest["workloads"].values(), strict=False):
+        sums = (about["data"] or {}).get("checksums", {})
+        for path in (Path(one) for key in DATA_FILES if (one := getattr(entry.data, key, None))):
+            wanted = sums.get(path.name)
+            if not path.is_file() or (wanted and file_hash(path) != wanted):
+                raise UserError(
+                    f"{path} is missing, or is not the published study's data. Put the file "
+                    f"with the SHA-256 {wanted} there, and run the same command again."
+                )

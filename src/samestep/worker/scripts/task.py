@@ -1,0 +1,29 @@
+"""What a script's worker is told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..protocol import Json
+
+WATCHED = 3
+"""The first steps of a run, whose batches and losses are noted, and which are never timed."""
+
+
+@dataclass(frozen=True)
+class ScriptTask:
+    path: str
+    arguments: list[str] = field(default_factory=list)
+    source: str | None = None
+    """The code of a notebook."""
+    beside: list[str] = field(default_factory=list)
+    """Names in the folder above the script's that it may refer to."""
+    site: str = ""
+    """The step's `file:line`. A survey that is given none chooses one."""
+    kind: str = ""
+    steps: int = 0
+    """The steps in the whole script, if the survey saw its end."""
+    buffered: int = 0
+    modules: list[str] = field(default_factory=list)
+    """What a process imports before it forks workers."""
+    changes: dict[str, Json] = field(default_factory=dict)

@@ -1,0 +1,200 @@
+"""Bundles, their reproduction and comparisons of runs, on records with known answers."""
+
+import json
+import platform
+import shutil
+import subprocess
+import zipfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from support.machine import samestep
+from support.records import HARDWARE, explained, fabricate
+
+from samestep import load
+from samestep.errors import UserError
+from samestep.paths import SHIPPED
+from samestep.records import Change
+from samestep.report.columns import TABLES
+from samestep.share import bundle, reproduce, verdicts
+from samestep.share.compare import compare
+from samestep.share.publish import publish
+
+pytestmark = pytest.mark.usefixtures("here")
+STORED = Path(__file__).with_name("stored")
+MODEL = "input: [3]\nlayers: [dense: {units: 1}]\nloss: mse\ndata: %s\n"
+TWO = {"workloads": "mlp", "backends": ["jax", "torch"]}
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """A study in a home folder, with a file of each kind and a cell that failed there."""
+    home = tmp_path_factory.mktemp("alice")
+    (folder := home / "study").mkdir()
+    np.savez(home / "rows.npz", x=np.ones((4, 3)), y=np.ones(4))
+    (home / "net.yaml").write_text(MODEL % (home / "rows.npz"))
+    config = {"workloads": [str(home / "net.yaml")], "backends": ["jax", "torch", "tensorflow"]}
+    config |= {"title": "=<b>#1</b>", "slurm": {"account": "alice"}, "runtime": "venv"}
+    crash = {"status": "error", "reason": f"no {home}/x on node7 in /scratch/alice/y"}
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        changes = lambda c: {"node": "node7"} | (crash if c.name == "tensorflow" else {})  # noqa: E731
+        fabricate(config, lambda cell: len(cell.name), changes)
+        for name in ("one.zip", "two.zip"):
+            publish(home / name, folder, ["Family, Given"], "CC0-1.0", with_data=False)
+    return home / "one.zip"
+
+
+def members(path):
+    with zipfile.ZipFile(path) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def test_publishing_twice_gives_the_same_bytes(published):
+    assert published.read_bytes() == published.with_name("two.zip").read_bytes()
+
+
+def test_a_bundle_has_all_that_a_stranger_needs(published):
+    zipfile.ZipFile(published).extractall()
+    subprocess.run(["sha256sum", "--quiet", "--check", "SHA256SUMS"], check=True)
+    needed = "index.html", "results/report.pdf", "results/samples.csv", "workloads/net.yaml"
+    assert all(Path(one).exists() for one in (*needed, "locks/jax.txt", "docker/Dockerfile"))
+    assert "&lt;b&gt;#1" in Path("index.html").read_text()
+    assert yaml.safe_load(Path("CITATION.cff").read_text())["authors"][0]["given-names"] == "Given"
+    assert json.loads(Path(".zenodo.json").read_text())["title"] == "=<b>#1</b>"
+
+
+def test_a_bundle_tells_nothing_of_its_user_or_machine(published):
+    private = b"alice", b"node7", str(SHIPPED).encode(), f'"{platform.node()}"'.encode()
+    assert [
+        name for name, text in members(published).items() if any(w in text for w in private)
+    ] == []
+
+
+def test_tables_are_rebuilt_from_the_raw_samples_alone(published):
+    assert "equal the published ones" in samestep("reproduce", published, "--no-measure")
+    for name, content in members(published).items():
+        assert not name.endswith((".csv", ".svg")) or Path(name).read_bytes() == content
+
+
+def test_data_that_was_left_out_is_asked_for_by_its_checksum(published):
+    assert "data/rows.npz is missing" in samestep("reproduce", published, code=2)
+
+
+def test_an_occupied_folder_loses_nothing(published):
+    Path("config.yaml").write_text("mine")
+    with pytest.raises(UserError, match="empty folder"):
+        reproduce.unpack(published)
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("config.yaml", "mine")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"results/cells.csv": b"other"}, "cells.csv doesn't match its checksum"),
+        ({"results/cells.csv": None}, "cells.csv is missing"),
+        ({"workloads/more.py": b""}, "more.py doesn't match its checksum"),
+        ({"../out.txt": b""}, "leaves the folder"),
+        ({"/etc/out": b""}, "leaves the folder"),
+        ({"snakemake.py": b""}, "belongs in no bundle"),
+        ({"SHA256SUMS": None}, "is no bundle"),
+    ],
+)
+def test_a_bad_bundle_is_refused_and_leaves_nothing(published, changes, message):
+    with zipfile.ZipFile("bad.zip", "w") as file:
+        for name, content in (members(published) | changes).items():
+            content is None or file.writestr(name, content)
+    with pytest.raises(UserError, match=message):
+        reproduce.unpack(Path("bad.zip"))
+    assert [path.name for path in Path().iterdir()] == ["bad.zip"]
+
+
+def test_a_cut_or_oversized_bundle_is_refused(published, monkeypatch):
+    Path("cut.zip").write_bytes(published.read_bytes()[:-500])
+    with pytest.raises(UserError, match="is damaged"):
+        load("cut.zip")
+    monkeypatch.setattr(bundle, "MOST_BYTES", 1000)
+    with pytest.raises(UserError, match="over a bundle's limit"):
+        load(published)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.zip")), ids=lambda path: path.name)
+def test_every_stored_format_opens_whole(path):
+    tables = load(path)
+    assert tables.keys() == TABLES.keys() and len(tables.samples) and tables.cells.step_ms.min() > 0
+    reproduce.unpack(path)
+    reproduce.rebuild()
+    assert load(".").comparisons.equals(tables["comparisons"])
+
+
+def test_results_without_records_open_and_a_newer_format_is_named():
+    reference = SHIPPED / "results/reference"
+    assert (
+        len(load(reference).claims) == len((reference / "claims.csv").read_text().splitlines()) - 1
+    )
+    manifest = shutil.copytree(reference, Path("new")) / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(UserError, match="format version 99"):
+        load("new")
+
+
+def run(name, make=fabricate, *arguments, **options):
+    Path(name).mkdir()
+    with chdir(name):
+        results = make(*arguments, **options)
+    results.folder = Path(name, "results")
+    return results
+
+
+def timed(name, jax, torch, **options):
+    return run(name, fabricate, TWO, lambda cell: jax if cell.name == "jax" else torch, **options)
+
+
+@pytest.mark.parametrize(
+    ("jax", "torch", "wanted"),
+    [
+        (13, 26, ["within_drift", "within_drift"]),
+        (20, 40, ["slower", "slower"]),
+        (10, 26, ["within_drift", "slower"]),
+        (5, 20, ["faster", "within_drift"]),
+    ],
+)
+def test_drift_raises_no_alarm_and_a_changed_ratio_does(jax, torch, wanted):
+    found = compare(timed("old", 10, 20), timed("new", jax, torch), 0.4)
+    assert [row["verdict"] for row in found["cells"]] == wanted
+
+
+def test_times_of_other_hardware_are_not_compared():
+    other = {"hardware": HARDWARE.model_copy(update={"cpu": "Other"})}
+    found = compare(timed("old", 1, 2), timed("new", 9, 9, changes=lambda cell: other), 0.4)
+    assert {row["verdict"] for row in found["cells"]} == {"not_comparable"}
+    assert [one["what"] for one in found["differences"]] == ["hardware"]
+
+
+def test_a_regression_can_fail_ci():
+    crash = {"status": "error", "reason": "crashed"}
+    (
+        timed("old", 1, 2),
+        timed("new", 1, 2, changes=lambda cell: crash if cell.name == "torch" else {}),
+    )
+    assert "broken" in samestep("compare", "old", "new")
+    assert "1 regression" in samestep("compare", "old", "new", "--fail-on-regression", code=1)
+
+
+@pytest.mark.parametrize(
+    ("slow_ms", "changed_ms", "wanted"),
+    [
+        (30, 10, ["held", "held"]),
+        (60, 10, ["held, at another size"] * 2),
+        (30, 31, ["held", "did not hold"]),
+        (5, 5, ["did not hold", "not tested"]),
+    ],
+)
+def test_each_ratio_and_cause_gets_a_verdict(slow_ms, changed_ms, wanted):
+    change = (Change(cause="threads", text="one", code=""),)
+    old = run("old", explained, change, {"one": 10}, 30, 10)
+    new = run("new", explained, change, {"one": changed_ms}, slow_ms, 10)
+    assert [row["outcome"] for row in verdicts.claims(old, new)] == wanted

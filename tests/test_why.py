@@ -1,0 +1,182 @@
+"""`samestep why` on scripts that need no framework, and so have known delays."""
+
+import ast
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support.machine import samestep
+
+from samestep.errors import UserError
+from samestep.why import fairness
+from samestep.why.command import sides_of
+from samestep.why.observed import Audit, Observed, Step, Survey
+from samestep.why.source import Source
+from samestep.worker.scripts import edits
+from samestep.worker.scripts.arrays import Weight, describe_weights
+
+pytestmark = pytest.mark.usefixtures("here")
+QUIET = "workloads: mlp\nbackends: torch\nhead_to_head: {noise_cores: 1000, round_seconds: 0.15}\n"
+SLEEPER = """import sys, time
+import samestep
+time.sleep(0.2)
+for _ in range(int(sys.argv[1])):
+    time.sleep(float(sys.argv[2]))
+    samestep.step(int(sys.argv[3]))
+"""
+
+
+def why(*arguments, code=0):
+    Path("config.yaml").write_text(QUIET)
+    flags = "--python", sys.executable, "--seconds", 1, "--out", "out"
+    output = samestep("why", *flags, *arguments, code=code)
+    return output, code or json.loads(Path("out/answer.json").read_text())
+
+
+def test_one_script_against_itself_per_sample_also_where_it_ends_early():
+    Path("a.py").write_text(SLEEPER)
+    output, answer = why("a.py", "--args-a", "9 0.04 8", "--args-b", "40 0.01 8")
+    assert [one["ran_to_its_end"] for one in answer["scripts"]] == [True, True]
+    assert answer["verdict"] == "slower" and answer["per"] == "sample" and answer["ratio"] > 1.5
+    assert answer["fair"] is None and "if they do the same work" in " ".join(output.split())
+    assert "<h1>a.py (A) against a.py (B)</h1>" in Path("out/report.html").read_text()
+
+
+def test_an_unfair_pair_has_no_winner():
+    Path("a.py").write_text(SLEEPER)
+    output, answer = why("a.py", "--args-a", "20 0.02 8", "--args-b", "20 0.01 64")
+    assert (answer["fair"], answer["ratio"], answer["verdict"]) == (False, None, "not_comparable")
+    assert answer["differences"][0]["detail"] == "8 against 64 samples a step"
+    assert "is slower" not in output and "a.py (B) is faster" not in output
+
+
+def test_a_notebook_that_never_ends_is_stopped_and_its_cause_is_tried():
+    cells = [
+        "!pip install nothing\n%matplotlib inline\nimport gc, samestep",
+        "kept = [[n] for n in range(200_000)]\n"
+        "while True:\n    gc.collect()\n    samestep.step(16)",
+    ]
+    notebook = {"cells": [{"cell_type": "code", "source": [text]} for text in cells]}
+    Path("n.ipynb").write_text(json.dumps(notebook))
+    output, answer = why("n.ipynb")
+    first = answer["findings"][0]
+    assert (first["cause"], first["cell"], first["line"]) == ("garbage_collection", 2, 3)
+    assert first["speedup_low"] > 1 and "n.ipynb, cell 2, line 3: gc.collect()" in output
+
+
+def test_the_users_files_are_read_and_never_written(here):
+    files = {"work/small.txt": b"mine", "work/large.bin": bytes(2**23), "data/rows.txt": b"rows"}
+    files |= {f"work/many/{number}": b"x" for number in range(2100)}
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content)
+    Path("work/helper.py").write_text("STEPS = 20")
+    Path("work/a.py").write_text(
+        "import os, pathlib, shutil, sys, time, helper, samestep\n"
+        "assert os.path.islink('large.bin') and open('../data/rows.txt').read() == 'rows'\n"
+        "assert sys.argv[1:] == ['--rate', '$x']\n"
+        "open('large.bin', 'ab').write(b'more')\n"
+        "assert os.path.getsize('large.bin') == 2**23 + 4\n"
+        "for name in 'small.txt', '../data/rows.txt', 'many/1', "
+        f"{str(here / 'work/small.txt')!r}:\n"
+        "    pathlib.Path(name).write_text('theirs')\n"
+        "os.remove('many/2'), os.rename('many/3', 'many/new'), shutil.rmtree('many')\n"
+        "for _ in range(helper.STEPS):\n    time.sleep(0.002)\n    samestep.step()\n"
+    )
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    why("work/a.py", "--", "--rate", "$x")
+    after = {
+        p: p.read_bytes() for top in ("work", "data") for p in Path(top).rglob("*") if p.is_file()
+    }
+    assert after == before
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("x = 1\nx / 0", 'a.py", line 2, in <module>\n    x / 0'),
+        ("import sklearn", "-m pip install scikit-learn"),
+        ("print('done')", "found no step that repeats. Mark the end of a step"),
+        ("import argparse\nargparse.ArgumentParser().error('no --data')", "error: no --data"),
+    ],
+)
+def test_a_script_that_cannot_be_measured_is_told_why(code, said):
+    Path("a.py").write_text(code)
+    output, _ = why("a.py", code=1)
+    assert said in output and "samestep_worker" not in output
+
+
+@pytest.mark.parametrize(
+    ("code", "variables", "framework"),
+    [
+        ("import os\nos.environ['KERAS_BACKEND'] = 'torch'\nimport keras", {}, "torch"),
+        ("import keras", {"KERAS_BACKEND": "jax"}, "jax"),
+        ("import keras", {}, "tensorflow"),
+        ("import helper\nfrom torch.utils import data", {}, "jax"),
+    ],
+)
+def test_the_environment_follows_the_imports(code, variables, framework):
+    Path("a.py").write_text(code)
+    Path("helper.py").write_text("from flax import nnx")
+    assert Source.read(Path("a.py")).framework(variables) == framework
+
+
+def test_bad_options_name_the_remedy():
+    with pytest.raises(UserError, match="Write NAME=VALUE"):
+        sides_of([Path("a.py")], {"env": ["THREADS"]}, [])
+    Path("a.py").write_text("\nfor")
+    with pytest.raises(UserError, match=r"a\.py:2: "):
+        Source.read(Path("a.py"))
+
+
+def observed(weights=((100, 256), (256, 1)), optimizer=None, **audit):
+    step = {"kind": "optimizer", "site": "", "stack": (), "began": (), "trains": True, "steps": 9}
+    step |= dict.fromkeys(("step_ms", "page_faults", "recompiles", "compile_share"), 1)
+    step |= {"mean_rows": 8, "shapes_vary": False, "syncs": {}, "lines": ()}
+    survey = Survey.model_construct(step=Step(**step))
+    usual = {"steps": [{"rows": 8}], "dtype": "float32", "products": 1e6}
+    usual["model"] = describe_weights(w if isinstance(w, Weight) else Weight(w) for w in weights)
+    usual["optimizers"] = [
+        {"name": "adam", "settings": {"lr": 1}, "defaults": {}} | (optimizer or {})
+    ]
+    return Observed("s", None, survey, Audit(**usual | audit), 2)
+
+
+def differences(one, other):
+    return [(check.cause, check.detail) for check in fairness.audit([one, other]) if check.cause]
+
+
+def test_layout_gates_and_the_second_bias_are_no_difference():
+    torch = [Weight((32, 5), "", 4, 0), Weight((32,)), Weight((32,), "second_bias"), (1, 8)]
+    flax = [*[(5, 8)] * 4, *[(8,)] * 4, (8, 1)]
+    assert not differences(observed(torch), observed(flax))
+
+
+def test_a_difference_gives_both_values():
+    ((cause, detail),) = differences(observed([(1024, 100), (1, 1024)]), observed())
+    assert cause == "different_model" and detail.startswith("1024 against 256 units")
+    assert differences(observed(dtype="float64"), observed()) == [
+        ("precision", "float64 against float32")
+    ]
+    assert differences(observed(products=3e6), observed())[0][0] == "different_work"
+
+
+def test_library_defaults_are_notes_and_chosen_settings_are_not():
+    torch = observed(optimizer={"settings": {"lr": 1.0}, "defaults": {"lr": 1.0}})
+    keras = {"settings": {"learning_rate": 0.001}, "defaults": {"learning_rate": 0.001}}
+    assert not differences(torch, observed(optimizer=keras))
+    chosen = observed(optimizer=keras | {"settings": {"learning_rate": 0.5}})
+    assert differences(torch, chosen) == [("different_optimizer", "learning rate 1 against 0.5")]
+
+
+def test_outlined_statements_compute_what_they_did():
+    tree = ast.parse(
+        "data, total = [1, 2, 3], 0\nfor i in range(3):\n    square = data[i] ** 2\n"
+        "    total = total + square\n    last = square\n"
+    )
+    edits._outline(tree, {"first": 3, "last": 4})
+    calls = []
+    scope = {edits.COMPILE: lambda f: lambda *given: calls.append(given) or f(*given)}
+    exec(compile(ast.fix_missing_locations(tree), "", "exec"), scope)
+    assert (scope["total"], scope["last"], calls) == (14, 9, [(0, 1), (1, 2), (5, 3)])

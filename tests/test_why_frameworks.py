@@ -1,0 +1,80 @@
+"""`samestep why` on the real frameworks. benchmarks/why.py runs all of its scripts."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from samestep.paths import SHIPPED
+from samestep.study.config import Config
+from samestep.why import fairness
+from samestep.why.command import sides_of
+from samestep.why.inquiry import Inquiry
+from samestep.why.leads import leads
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("here")]
+SCRIPTS = SHIPPED / "benchmarks/scripts"
+SETTINGS = {"workloads": "mlp", "backends": "torch", "runtime": "venv"}
+SETTINGS["head_to_head"] = {"noise_cores": 1000, "round_seconds": 0.2}
+
+
+def observe(*paths):
+    return Inquiry(sides_of(list(paths), {}, []), Config.parse(SETTINGS), 1, print).observe()
+
+
+def test_an_eager_step_is_compiled_from_outside_with_the_same_losses():
+    Path("config.yaml").write_text(json.dumps(SETTINGS))
+    argv = [sys.executable, "-m", "samestep", "why", SCRIPTS / "eager_flax/a.py", "--json"]
+    answer = json.loads(subprocess.check_output([*argv, "--seconds=1", "--out=out"]))
+    first = answer["findings"][0]
+    assert (first["cause"], first["line"], first["same_losses"]) == ("not_compiled", 18, True)
+    assert answer["fair"] is None and answer["differences"] == [] and first["speedup_low"] > 1
+
+
+def test_a_recurrent_model_reads_the_same_in_torch_and_in_keras():
+    Path("a.py").write_text(
+        "import torch\nfrom torch import nn\nfrom torch.utils.data import DataLoader\n"
+        "lstm, head = nn.LSTM(3, 8), nn.Linear(8, 1)\n"
+        "adam = torch.optim.Adam([*lstm.parameters(), *head.parameters()])\n"
+        "for x in DataLoader(torch.randn(320, 5, 3), 16):\n"
+        "    head(lstm(x.transpose(0, 1))[0][-1]).square().mean().backward()\n"
+        "    adam.step()\n"
+    )
+    Path("b.py").write_text(
+        "import keras, numpy as np\n"
+        "model = keras.Sequential([keras.layers.LSTM(8), keras.layers.Dense(1)])\n"
+        "model.compile('adam', 'mse')\n"
+        "model.fit(np.ones((320, 5, 3)), np.ones(320), batch_size=16, verbose=0)\n"
+    )
+    a, b = observe(Path("a.py"), Path("b.py"))
+    assert (a.step.site, a.step.kind, b.step.site, b.step.kind) == (
+        "a.py:8",
+        "optimizer",
+        "b.py:4",
+        "fit",
+    )
+    assert a.rows == b.rows == 16 and a.products == b.products == 5 * 32 * 11 + 8
+    checks = fairness.audit([a, b])
+    assert fairness.is_fair(checks, 2) is True
+    assert "epsilon 1e-08 against 1e-07, each its library's default" in [c.detail for c in checks]
+
+
+def test_changing_shapes_and_a_stopwatch_that_stops_early():
+    Path("a.py").write_text(
+        "import time, jax, numpy as np\n"
+        "w = jax.numpy.ones((700, 700))\n"
+        "f = jax.jit(lambda x: (x.sum(1)[:, None] * w[:16]) @ (w @ w @ w))\n"
+        "for width in [3] * 30 + list(range(4, 14)):\n"
+        "    started = time.perf_counter()\n"
+        "    y = f(np.ones((16, width), 'float32'))\n"
+        "    took = time.perf_counter() - started\n"
+        "    float(y[0, 0])\n"
+    )
+    (script,) = observe(Path("a.py"))
+    assert [(c.cause, c.site) for c in fairness.audit([script])] == [
+        ("unsynchronised_timer", "a.py:7")
+    ]
+    padding = {"pad": {"function": "<lambda>", "shapes": {"0": [16, 13]}}}
+    assert padding in [lead.changes for lead in leads(script)]
