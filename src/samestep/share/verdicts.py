@@ -36,7 +36,7 @@ def claims(old: Results, new: Results) -> Iterator[Row]:
         yield _row("cause", claim, ratio_of(row, "speedup"), now, _cause_held(row, other))
     verdicts = {(row["chapter"], row["claim"]): row["verdict"] for row in new.claims}
     for row in (row for row in old.claims if row["verdict"] in ("confirmed", "refuted")):
-        now = verdicts.get((row["chapter"], row["claim"]))
+        now = verdicts.get((row["chapter"], row["claim"]), "")
         outcome = "inconclusive" if now == "inconclusive" else "not tested"
         if now in ("confirmed", "refuted"):
             outcome = "held" if now == row["verdict"] else "did not hold"
@@ -82,7 +82,9 @@ def _cause_held(old: Row, new: Row | None) -> str:
     overlap = _overlap(old, new, "speedup")
     if new["outcome"] == "helps":
         return "held" if overlap else "held, at another size"
-    return "inconclusive" if overlap else "did not hold"
+    # A change that the screening dropped has no interval, and then only its size can tell.
+    dropped = not new["speedup_high"] and new["speedup"] ** 2 < old["speedup_low"]
+    return "inconclusive" if overlap and not dropped else "did not hold"
 
 
 def show(old: Results, new: Results) -> None:

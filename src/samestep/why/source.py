@@ -103,7 +103,11 @@ class Source:
     def beside(self, arguments: list[str]) -> list[str]:
         """What lies beside its folder and is named in it, as the `data` of `../data` is."""
         text, folder = "\n".join([*self.modules.values(), *arguments]), self.path.parent
-        words = set(re.findall(r"(?:\.\./|[\"'])([\w.-]+)", text)) - {folder.name, ".", ".."}
+        words = set(re.findall(r"(?:(?<=\.\./)|(?<=[\"']))[\w.-]+", text)) - {
+            folder.name,
+            ".",
+            "..",
+        }
         near = (word for word in words if len(word) < 200 and (folder.parent / word).exists())
         return sorted(near) if ".." in text or "parent" in text else []
 

@@ -144,8 +144,8 @@ def _guard() -> None:
     descriptor = os.open
     for module in (builtins, io):
         setattr(module, "open", open_file)  # noqa: B010
-    os.open = open_descriptor  # type: ignore[assignment]
+    os.open = open_descriptor
     for name in ("remove", "unlink", "rmdir", "mkdir", "rename", "replace"):
         setattr(os, name, on_entries(getattr(os, name), 1 + (name in ("rename", "replace"))))
     os.truncate = guarded(os.truncate, 0, "path")
-    shutil.rmtree = guarded(shutil.rmtree, 0, "path")
+    shutil.rmtree = guarded(shutil.rmtree, 0, "path")  # type: ignore[assignment]
