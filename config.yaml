@@ -1,5 +1,5 @@
 # The study that `make run` measures. docs/configuration.md lists every key.
-workloads: [mlp, pinn] # built-in names, or paths of .yaml files
+workloads: [mlp, pinn] # built-in names, or paths of .yaml, .py or .keras files
 backends: # a name, or settings: {name: compiled, backend: torch, compile: true}
   - torch # the first one is the baseline, unless `baseline` names another
   - tensorflow

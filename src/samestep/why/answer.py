@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any
 
@@ -19,6 +19,7 @@ from .observed import Observed, Watched
 WORTH, MARGIN = 1.25, 0.05
 """A gain is a finding from this size on, if its interval excludes 1."""
 SAME_LOSS = 2e-3
+BUSY = "the machine was busy"
 UNTRIED_GAIN = 2.0
 """Where an untried change with no share of the time is placed among the measured ones."""
 Watches = Mapping[str, tuple[Watched, ...]]
@@ -152,10 +153,11 @@ def _outcome(
     factor = 1 / trial.factor(watched)
     found = attribution.per_sample(confirmation.rounds, script.name, name, factor)
     outcome = "unconfirmed" if found else "screened_out"
-    if found and attribution.helps(found, MARGIN):
+    # A busy machine may distort a gain. Where the symptom is plain as well, it is given and flagged.
+    if found and attribution.helps(replace(found, noisy=found.noisy and not lead.plain), MARGIN):
         outcome = "helps" if found.estimate.ratio >= WORTH else "small"
     found = found or attribution.per_sample(screening.rounds, script.name, name, factor)
-    row["reason"] = "the machine was busy" if found and found.noisy else ""
+    row["reason"] = BUSY if found and found.noisy else ""
     return row | bounded("speedup", found.estimate if found else None) | {"outcome": outcome}
 
 

@@ -12,7 +12,7 @@ from ..files import write_text
 from ..report.columns import Row
 from ..report.content import Block, Code, Heading, Paper, Paragraph, Table, table
 from ..report.numbers import listing, measured, percent, ratio_of
-from .answer import WORTH, Answer
+from .answer import BUSY, WORTH, Answer
 
 PARTS = {
     "model": "the model",
@@ -78,7 +78,8 @@ def _gap(answer: Row) -> str:
 
 def _gain(row: Row) -> str:
     if row["speedup"]:
-        return f"{ratio_of(row, 'speedup')} times as fast"
+        caveat = f", but {BUSY}, so the size is unsure" * (row["reason"] == BUSY)
+        return f"{ratio_of(row, 'speedup')} times as fast{caveat}"
     return "untried"
 
 
@@ -94,7 +95,7 @@ def _results(row: Row) -> str:
 
 def _finding(row: Row, number: int, named: bool) -> Iterator[Block]:
     script = f" in {row['script']}" * named
-    lead = f"{number}. {row['cause']}{script}: {row['change']} ({_gain(row)})."
+    lead = f"{number}. {row['cause']}{script}: {row['change']}; {_gain(row)}."
     untried = f" Not tried: {row['reason']}." if row["outcome"] == "untried" else ""
     if untried and row["share"] and "%" not in row["evidence"]:
         untried += f" That part takes {percent(row['share'])} of a step."
@@ -108,7 +109,7 @@ def _causes(answer: Row) -> Iterator[Block]:
     for number, row in enumerate(answer["findings"], 1):
         yield from _finding(row, number, len(answer["scripts"]) > 1)
     if not answer["findings"]:
-        busy = any(row["reason"] == "the machine was busy" for row in answer["tried"])
+        busy = any(row["reason"] == BUSY for row in answer["tried"])
         yield Paragraph(
             "Nothing found, but the machine was too busy to confirm a change. Run it again."
             if busy
@@ -209,7 +210,7 @@ def write(answer: Answer, folder: Path) -> None:
     names = [script["name"] for script in content["scripts"]]
     first = next(iter(content["findings"]), None)
     found = (
-        f"The largest finding is {first['cause']}: {first['change']} ({_gain(first)})."
+        f"The largest finding is {first['cause']}: {first['change']}; {_gain(first)}."
         if first
         else "Nothing was found to change."
     )
