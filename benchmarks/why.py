@@ -27,7 +27,10 @@ def judge(folder: Path, case: dict[str, str], flags: list[str]) -> bool:
     right = first == case["cause"] and answer["fair"] == {"yes": True, "no": False}.get(
         case["fair"]
     )
-    gains = (f"{one['cause']} {one['speedup'] or 0:.2f}" for one in answer["findings"])
+    gains = (
+        f"{one['cause']} {one['speedup']:.2f}" if one["speedup"] else f"{one['cause']} untried"
+        for one in answer["findings"]
+    )
     by_hand = f", by hand {case['hand_fix_gain']}" if case.get("hand_fix_gain") else ""
     print(
         f"{case['case']}: {'right' if right else 'WRONG'}, first {first}, ratio {answer['ratio']}, "

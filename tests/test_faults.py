@@ -90,6 +90,12 @@ def test_truncated_files_are_made_again_and_no_others(folder):
     assert "Writing the report" in snakemake(folder, "--dry-run")
 
 
+def test_deleted_arrays_cost_no_measurement(folder):
+    before = records(folder)
+    shutil.rmtree(folder / "results/raw/inputs")
+    assert "Measuring" not in snakemake(folder) and records(folder) == before
+
+
 def test_a_full_disk_is_named_and_loses_nothing(folder, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mounted = not subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk]).returncode

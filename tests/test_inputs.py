@@ -10,7 +10,9 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from snakemake.cli import parse_config
 
+from samestep import launch
 from samestep.errors import UserError
 from samestep.report import columns
 from samestep.study.plan import Plan
@@ -151,3 +153,16 @@ def test_names_stay_text_in_paths_and_tables(names):
 def test_limits_are_stated(text, message):
     with pytest.raises(UserError, match=message):
         planned(config=text.encode())
+
+
+def test_chapters_take_other_spellings():
+    claim = {"says": "Slow.", "of": "pytorch", "over": "JAX", "at_least": 1}
+    chapter = {"title": "One", "workload": "MLP", "claims": claim}
+    values = {"workloads": "MLP", "backends": ["pytorch", "jax"], "chapters": chapter}
+    assert [cell.name for cell in Plan(resolve(values)).tests[0].cells] == ["torch", "jax"]
+
+
+def test_every_config_flag_counts_and_a_title_stays_text():
+    argv, _ = launch.snakemake(["--config", "title=é: #1", "seed=2", "-n", "--config=explain=0"])
+    pairs = argv[argv.index("--config") + 1 :]
+    assert parse_config(pairs) == {"title": "é: #1", "seed": 2, "explain": 0} and "-n" in argv

@@ -13,6 +13,7 @@ from samestep.errors import UserError
 from samestep.paths import SHIPPED
 from samestep.pipeline import configure
 from samestep.report.results import Results
+from samestep.runtime.named import lines_of
 from samestep.runtime.venv import Venv
 from samestep.study.environments import environment
 
@@ -103,6 +104,19 @@ def test_requirements_are_locked_once_beside_the_pinned_versions(here):
             "def jax_model(): ...\nWORKLOAD = {'input': 3}",
             "m.py:2: WORKLOAD: loss: this key",
         ),
+        (
+            "m.py",
+            "def jax_model(): ...\nWORKLOAD: dict = {'input': 3,\n'Input': 4}",
+            "m.py:3: input: the key is repeated",
+        ),
+        (
+            "m.keras",
+            {
+                "config": {"layers": [{"class_name": "Dense", "config": {}}]},
+                "compile_config": {"optimizer": {"class_name": "SGD", "config": {"nesterov": 1}}},
+            },
+            "compiled with nesterov, which our sgd lacks",
+        ),
         ("m.keras", "text", "m.keras: this is no whole .keras file"),
         (
             "m.keras",
@@ -125,3 +139,9 @@ def test_an_unknown_environment_is_refused(here):
     values = {"environments": {"old": {"python": "python3"}}, "runtime": "venv"}
     with pytest.raises(UserError, match="Did you mean 'old'"):
         configure([], values | {"backends": {"backend": "jax", "environment": "olt"}})
+
+
+def test_requirement_files_are_read_as_pip_writes_them(here):
+    Path("a.txt").write_text("-r b.txt\n\nkeras==3.4.1 \\\n  --hash=sha256:ab\n  # via -r a.in\n")
+    Path("b.txt").write_text("-r a.txt\nrich  # for tables\n")
+    assert lines_of(["a.txt", "six"]) == ["rich", "keras==3.4.1", "six"]

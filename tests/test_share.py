@@ -17,7 +17,7 @@ from support.records import HARDWARE, explained, fabricate
 from samestep import load
 from samestep.errors import UserError
 from samestep.paths import SHIPPED
-from samestep.records import Change
+from samestep.records import FORMAT_VERSION, Change
 from samestep.report.columns import TABLES
 from samestep.share import bundle, reproduce, verdicts
 from samestep.share.compare import compare
@@ -128,6 +128,36 @@ def test_every_stored_format_opens_whole(path):
     reproduce.unpack(path)
     reproduce.rebuild()
     assert load(".").comparisons.equals(tables["comparisons"])
+
+
+def test_each_format_so_far_is_stored():
+    versions = [load(path).manifest["format_version"] for path in sorted(STORED.glob("*.zip"))]
+    assert versions == list(range(1, FORMAT_VERSION + 1))
+
+
+def test_measurements_beside_rebuilt_tables_are_kept(published):
+    reproduce.unpack(published)
+    reproduce.rebuild()
+    Path("results/logs").mkdir()
+    with pytest.raises(UserError, match="holds your own measurements"):
+        reproduce.rebuild()
+
+
+def test_tables_without_a_plan_are_published_with_their_files_and_no_paths(published):
+    study = shutil.copytree(published.with_name("study"), Path("study"))
+    (study / "results/raw/study.json").unlink()
+    publish(Path("out.zip"), study, [], None, with_data=False)
+    found = members("out.zip")
+    assert yaml.safe_load(found["config.yaml"])["workloads"] == [{"workload": "workloads/net.yaml"}]
+    assert b"alice" not in found["results/cells.csv"] and b"node7" not in found["results/cells.csv"]
+
+
+def test_a_failed_baseline_refutes_nothing():
+    def crash(cell):
+        return {"status": "timeout", "reason": "slow"} if cell.name == "jax" else {}
+
+    found = verdicts.claims(timed("old", 1, 2), timed("new", 1, 2, changes=crash))
+    assert [row["outcome"] for row in found] == ["not tested"]
 
 
 def test_results_without_records_open_and_a_newer_format_is_named():

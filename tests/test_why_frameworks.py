@@ -61,6 +61,12 @@ def test_a_recurrent_model_reads_the_same_in_torch_and_in_keras():
     assert "epsilon 1e-08 against 1e-07, each its library's default" in [c.detail for c in checks]
 
 
+def test_keras_on_jax_is_audited_while_it_fits():
+    checks = fairness.audit(observe(SCRIPTS / "wider/a.py", SCRIPTS / "wider/b.py"))
+    assert next(one.cause for one in checks if one.cause) == "different_model"
+    assert ("optimizer", "equal") in [(one.subject, one.outcome) for one in checks]
+
+
 def test_changing_shapes_and_a_stopwatch_that_stops_early():
     Path("a.py").write_text(
         "import time, jax, numpy as np\n"

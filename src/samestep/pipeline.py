@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import recovery
-from .errors import BadValue, UserError, reported
+from .errors import BadValue, Failure, UserError, reported
 from .files import digest
 from .measure import progress, telemetry
 from .paths import CONFIG_VARIABLE, CUT_SHORT, DRIVER_VARIABLE, PLAN_VARIABLE, RAW, RESULTS, STATE
@@ -74,7 +75,6 @@ def _check_data_files(plan: Plan) -> None:
 
 class Pipeline:
     python = sys.executable
-    _lock: object
 
     def __init__(self, plan: Plan, cores: int, cluster: bool) -> None:
         self.plan, self.cluster, self._failed = plan, cluster, False
@@ -98,12 +98,30 @@ class Pipeline:
                 files, overrides = [], config  # The host's own config is none of ours.
             pipeline = cls(configure(files, overrides, cluster), cores, cluster)
             if not workflow.output_settings.dryrun:
-                pipeline._lock = None if cluster or is_module else recovery.claim()
+                # On a cluster, a killed run's jobs may still be running.
+                if recovery.hold(Path.cwd()) and not cluster:
+                    recovery.unlock()
+                pipeline._restore_inputs()
             recovery.set_aside_damage()
             if is_module:  # Snakemake calls no module's `onstart`.
                 pipeline.start(workflow)
         atexit.register(pipeline._summarise, workflow, RESULTS.absolute())
         return pipeline
+
+    def _restore_inputs(self) -> None:
+        """Ahead of Snakemake, which would measure again all that was made from lost arrays."""
+        measured = {cell.inputs for cell in self.plan.runnable if cell.path.exists()}
+        for marker in map(Path, self.prepared):
+            if recovery.inputs_are_whole(marker.parent):
+                continue
+            if marker.parent not in measured:
+                marker.unlink(missing_ok=True)
+                continue
+            announce(f"{marker.parent} is damaged or lacks a part, and is made again")
+            self._hand_over()
+            job = [self.python, "-m", "samestep.jobs", "inputs", str(marker), os.devnull]
+            if subprocess.run(job).returncode:
+                raise Failure(f"{marker.parent} could not be made again. Mend that, and run again.")
 
     @cached_property
     def stamp(self) -> str:
@@ -166,14 +184,16 @@ class Pipeline:
         }
 
     def start(self, workflow: Any) -> None:
-        """Hand the plan to the jobs. In `params` it would make Snakemake rerun them needlessly."""
-        if self.cluster and workflow.local_exec:
-            with reported():
-                raise UserError("--jobs beside --cores would let timing jobs overlap. Drop --jobs.")
-        path = (STATE / f"{self.plan.id}.json").absolute()
         with reported():
-            self.plan.study.save(path)
+            if self.cluster and workflow.local_exec:
+                raise UserError("--jobs beside --cores would let timing jobs overlap. Drop --jobs.")
+            self._hand_over()
             progress.start(self.plan)
+
+    def _hand_over(self) -> None:
+        """Give the plan to the jobs. In `params` it would make Snakemake rerun them needlessly."""
+        path = (STATE / f"{self.plan.id}.json").absolute()
+        self.plan.study.save(path)
         if not self.cluster:
             os.environ[DRIVER_VARIABLE] = str(os.getpid())
         os.environ[PLAN_VARIABLE] = str(path)

@@ -27,6 +27,8 @@ _OWN_COLUMNS = {"task", "compile", "loop", "feed", "precision"}
 _DEFAULTS = {key: value for key, value in Settings() if key not in {*_OWN_COLUMNS, "threads"}}
 NAMED_OPERATORS = 3
 
+NO_BASELINE = "the baseline did not run"
+
 
 def bounded(name: str, found: statistics.Estimate | None) -> Row:
     """An estimate as three columns. An open end stays empty."""
@@ -185,7 +187,7 @@ def _verdict(
 
 def _obstacle(own: Row, baseline: Row) -> str:
     if baseline["status"] != "ok":
-        return f"the baseline did not run ({baseline['status']})"
+        return f"{NO_BASELINE} ({baseline['status']})"
     for row in (own, baseline):
         if row["parity"] == "differs":
             return f"{row['backend']} does other work: {row['parity_detail']}"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -60,16 +61,21 @@ def is_file(requirement: str) -> bool:
 
 
 def lines_of(requirements: Sequence[str]) -> list[str]:
-    """Requirements, with each file's lines in the place of its name."""
-    lines = []
-    for one in requirements:
-        if not is_file(one):
-            lines.append(one)
-        elif Path(one).is_file():
-            lines += read_text(Path(one)).splitlines()
-        else:
-            raise BadValue(("requirements",), f"{one} doesn't exist. Check the path.")
-    return lines
+    """Requirements, with each file's lines in the place of its name, and without comments."""
+    return [line for one in requirements for line in (_read(Path(one)) if is_file(one) else [one])]
+
+
+def _read(path: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
+    if not path.is_file():
+        raise BadValue(("requirements",), f"{path} doesn't exist. Check the path.")
+    if path.resolve() in within:
+        return
+    for written in read_text(path).replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", written).strip()
+        if other := re.fullmatch(r"(?:-r|--requirement)[=\s]*(.+)", line):
+            yield from _read(path.parent / other[1], (*within, path.resolve()))
+        elif line:
+            yield line
 
 
 def of_requirements(

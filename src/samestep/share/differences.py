@@ -15,7 +15,10 @@ def differences(old: Results, new: Results) -> list[dict[str, str]]:
         yield "samestep", manifest["samestep_version"]
         for name, about in manifest["environments"].items():
             yield f"{name}: lock", about["lock_sha256"][:12]
-            yield from ((f"{name}: {key}", version) for key, version in about["versions"].items())
+        for cell in results.ok:  # By backend, since one may have moved to another environment.
+            for word in filter(None, cell["versions"].split(", ")):
+                library, _, version = word.partition(" ")
+                yield f"{cell['backend']}: {library}", version
 
     before, after = dict(facts(old)), dict(facts(new))
     return [

@@ -17,7 +17,8 @@ import yaml
 from ..errors import UserError
 from ..files import file_hash, write_text
 from ..paths import RAW, RESULTS, SHIPPED, STORED_STUDY
-from ..report.columns import TABLES
+from ..records import CellRecord
+from ..report import columns
 from ..report.render import write_report
 from ..report.results import Results, read_manifest
 from ..report.tables import write_tables
@@ -32,7 +33,7 @@ from . import bundle, citation
 from .opening import results_in
 
 DATA_FILES = "npz", "images", "labels"
-FREE_TEXT = "reason", "failures", "failure", "detail"
+FREE_TEXT = "reason", "failures", "failure", "detail", "parity_detail"
 """The keys of records that hold a library's own words."""
 
 
@@ -56,6 +57,14 @@ def publish(
             citation.write(Results(RESULTS), authors, licence)
         packer.copy(SHIPPED / "docker/Dockerfile", "docker/Dockerfile")
         bundle.pack(Path(name), target)
+
+
+def _refuse_private(what: str, requirements: str) -> None:
+    if re.search(r"\bfile:/|://[^/\s@]*:[^/\s@]*@", requirements):
+        raise UserError(
+            f"{what} holds a local path or a password, which no bundle may. Take the package from "
+            "an index, keep passwords in uv's settings, and run the study again."
+        )
 
 
 class _Packer:
@@ -131,7 +140,7 @@ class _Packer:
                     "workloads", workload.file, workload.file_hash
                 )
                 entry["name"] = workload.name
-            if keys or "data" in entry:
+            if keys or "data" in entry or workload.data.folder or workload.data.mirror:
                 entry["data"] = data
             changes = {"file": file, "data": workload.data.model_validate(data)}
             loaded.append(workload.model_copy(update=changes))
@@ -147,6 +156,7 @@ class _Packer:
             if lock:
                 kept = self.results / "raw/locks" / f"{one.lock_hash}.txt"
                 self._unchanged(kept, one.lock_hash)
+                _refuse_private(f"the lock of {one.name}", kept.read_text(encoding="utf-8"))
                 self.copy(kept, lock)
                 written["locks"] = "locks"
             environments[key] = one.model_copy(
@@ -170,6 +180,7 @@ class _Packer:
             folders = [self.folder / one for one in (".", *study.folders)]
             files = (str(find_file(one, folders)) if named.is_file(one) else one for one in wanted)
             own["requirements"] = named.lines_of(list(files))
+            _refuse_private("a requirement", "\n".join(own["requirements"]))
 
     def _place(self, kind: str, written: str, checksum: str) -> str:
         """A file's name in the bundle. With its checksum, the file is copied there."""
@@ -195,14 +206,20 @@ class _Packer:
         write_text(self.stage / "config.yaml", text)
 
     def from_tables(self) -> None:
-        manifest = self.scrubbed(read_manifest(self.results))
+        manifest = read_manifest(self.results)
+        self.hosts.update(_nodes(self.results))
         for config in (manifest["config"], manifest["config_as_written"]):
-            config.pop("slurm", None)
+            for key in ("slurm", "gpu"):
+                config.pop(key, None)
+            for entry in config["workloads"]:
+                self._entry(entry)
+        manifest = self.scrubbed(manifest)
         write_text(self.stage / "results/manifest.json", json.dumps(manifest, indent=2) + "\n")
         self._config(manifest["config_as_written"] | {"locks": "locks"})
-        for table in TABLES:
-            text = (self.results / f"{table}.csv").read_text(encoding="utf-8")
-            write_text(self.stage / f"results/{table}.csv", self.without_paths(text))
+        for table in columns.TABLES:
+            with columns.writing(self.stage / RESULTS, table) as write:
+                for row in columns.rows(self.results, table):
+                    write(self.scrubbed(row))
         for name, about in manifest["environments"].items():
             own = self.folder / (manifest["config"]["locks"] or "locks")
             locks = [folder / f"{name}.txt" for folder in (own, SHIPPED / "envs")]
@@ -214,3 +231,23 @@ class _Packer:
                     f"the lock of {name} has changed since the run. Run the study again."
                 )
             self.copy(lock, f"locks/{name}.txt")
+
+    def _entry(self, entry: dict[str, Any]) -> None:
+        """Pack the files that a workload's entry names. No record tells whether they changed."""
+
+        def place(kind: str, written: str, wanted: bool) -> str:
+            if wanted and not (self.folder / written).is_file():
+                raise UserError(f"{written} is not in {self.folder}. Put it there first.")
+            return self._place(kind, written, file_hash(self.folder / written) if wanted else "")
+
+        if Path(entry.get("workload") or "").suffix:
+            entry["workload"] = place("workloads", entry["workload"], True)
+        for key, value in list((data := entry.get("data") or {}).items()):
+            if value and key in DATA_FILES:
+                data[key] = place("data", value, self.with_data)
+            elif key in ("folder", "mirror"):
+                del data[key]
+
+
+def _nodes(results: Path) -> set[str]:
+    return {CellRecord.load(path).node for path in results.glob("raw/cells/[!.]*.json")}

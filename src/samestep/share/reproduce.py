@@ -47,9 +47,14 @@ def unpack(path: Path) -> None:
         folder.rename(PUBLISHED)
 
 
+def _only_rebuilt() -> bool:
+    """Whether results/ is `rebuild`'s, and no study has run here since."""
+    return (RAW / "rebuilt").exists() and not (RESULTS / "logs").exists()
+
+
 def rebuild() -> None:
     """Runs none of the bundle's code, and needs no framework."""
-    if RESULTS.exists() and not (RAW / "rebuilt").exists():
+    if RESULTS.exists() and not _only_rebuilt():
         raise UserError(f"{RESULTS} holds your own measurements. Rebuild in an empty folder.")
     (RAW / "rebuilt").mkdir(parents=True, exist_ok=True)
     if recorded := (PUBLISHED / STORED_STUDY).exists():
@@ -82,7 +87,7 @@ def measure(trust: bool, overrides: dict[str, str], flags: Sequence[str]) -> Non
     with blaming([file], list(overrides)):
         config = Config.parse(read_mapping(file) | overrides)
     _ask(list(_foreign_code(config, overrides)), trust)
-    if (RAW / "rebuilt").exists():  # Or the published records would pass for new ones.
+    if _only_rebuilt():  # Or the published records would pass for new ones.
         shutil.rmtree(RESULTS)
     for name in STUDY_FILES:
         for source in [PUBLISHED / name, *(PUBLISHED / name).rglob("*")]:

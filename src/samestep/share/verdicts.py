@@ -10,6 +10,7 @@ from ..report import columns
 from ..report.columns import Row
 from ..report.numbers import ratio_of
 from ..report.results import Results
+from ..report.rows import NO_BASELINE
 from ..report.summary import print_table
 from . import differences
 
@@ -63,7 +64,7 @@ def _overlap(one: Row, other: Row, name: str) -> bool:
 
 
 def _ratio_held(old: Row, new: Row | None) -> str:
-    if new is None:
+    if new is None or any(row["reason"].startswith(NO_BASELINE) for row in (old, new)):
         return "not tested"
     if "not_comparable" in (old["verdict"], new["verdict"]):
         return "held" if old["verdict"] == new["verdict"] else "did not hold"

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import UserError
 from .reading import limited_bytes
+from .schema import plain_key
 
 LIBRARIES = "torch", "keras", "jax"
 
@@ -27,10 +28,23 @@ def read(path: Path) -> tuple[dict[str, Any], int, list[str]]:
         )
     example = 'WORKLOAD = {"input": [28, 28, 1], "loss": "cross_entropy"}'
     for node in tree.body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "WORKLOAD":
+        if not (isinstance(node, ast.Assign | ast.AnnAssign) and node.value):
+            continue
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        if ast.unparse(target) == "WORKLOAD":
+            _refuse_repeated_keys(path, node.value)
             try:
                 return dict(ast.literal_eval(node.value)), node.lineno, libraries
             except (ValueError, TypeError):
                 problem = f"WORKLOAD may hold only plain values. Write it as {example}"
                 raise UserError(f"{path}:{node.lineno}: {problem}") from None
     raise UserError(f"{path}: WORKLOAD is missing. Add a line such as {example}")
+
+
+def _refuse_repeated_keys(path: Path, value: ast.expr) -> None:
+    for mapping in (node for node in ast.walk(value) if isinstance(node, ast.Dict)):
+        seen = set()
+        for key in (one for one in mapping.keys if isinstance(one, ast.Constant)):
+            if (name := plain_key(key.value)) in seen:
+                raise UserError(f"{path}:{key.lineno}: {name}: the key is repeated. Keep one.")
+            seen.add(name)

@@ -140,9 +140,12 @@ class Plan:
 
     @cached_property
     def id(self) -> str:
-        """Changes with everything that the tables and the report show."""
+        """Changes with everything that the tables and the report show, or that a bundle holds."""
         shown = self.study.config.model_dump(exclude={"slurm", "runtime"})
-        described = [workload.description for workload in self.study.workloads]
+        described = [
+            (one.description, one.file, one.file_hash, one.data.model_dump())
+            for one in self.study.workloads
+        ]
         jobs = list(self.all_cells), list(self.all_comparisons), list(self.trainings)
         sources = [self.study.sources[name] for name in ("report", "explanation", "choice")]
         return digest(jobs, shown, described, sources)

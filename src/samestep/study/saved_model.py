@@ -36,6 +36,11 @@ _USUAL: dict[str, list[Any]] = {
 }
 """What a setting that our layer lacks must be. Any other such setting must be off."""
 _HARMLESS = "name", "seed", "unit_forget_bias", "zero_output_for_mask", "backward_layer"
+OFF = (
+    *("nesterov", "amsgrad", "centered", "momentum", "weight_decay", "use_ema"),
+    *("clipnorm", "global_clipnorm", "clipvalue", "gradient_accumulation_steps"),
+)
+"""Settings of Keras's optimizers that change the update, and are off by default."""
 _LOSSES = {
     "meansquarederror": "mse",
     "categoricalcrossentropy": "cross_entropy",

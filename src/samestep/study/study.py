@@ -17,8 +17,10 @@ from ..paths import PACKAGE
 from ..records import FORMAT_VERSION, Record
 from . import workload as workloads
 from .backends import BACKENDS
+from .chapters import CellChoice, Chapter, Claim
 from .config import BackendEntry, Config, EnvironmentEntry, WorkloadEntry
 from .environments import Environment, environment
+from .schema import squash
 from .settings import Settings
 from .workload import Workload
 
@@ -126,7 +128,7 @@ def resolve(
     names = [entry.name or entry.backend for entry in config.backends]
     _refuse_twins("backends", names)
     _refuse_twins("chapters", (chapter.title for chapter in config.chapters), "title")
-    config = _with_plain_references(config, names)
+    config = _with_plain_references(config, names, loaded)
     _check_count(config)
     backends = {
         name: _complete(entry, config.settings, entry.settings)
@@ -232,14 +234,34 @@ def _check_references(config: Config, loaded: Sequence[Workload], backends: list
                     check(choice.workload, "workloads", *key, "workload")
 
 
-def _with_plain_references(config: Config, names: list[str]) -> Config:
-    """A workload's `backends` may use the aliases too."""
+def _with_plain_references(config: Config, names: list[str], loaded: list[Workload]) -> Config:
+    """What refers to a backend or a workload may use its other spellings too."""
+    known = [workload.name for workload in loaded]
 
-    def plain(entry: WorkloadEntry) -> WorkloadEntry:
-        own = entry.backends and tuple(_named(one, names) or one for one in entry.backends)
-        return entry.model_copy(update={"backends": own}) if own else entry
+    def workload(written: str) -> str:
+        alike = (name for name in known if squash(name) == squash(written))
+        return written if written in known else next(alike, written)
 
-    return config.model_copy(update={"workloads": tuple(map(plain, config.workloads))})
+    def entry(own: WorkloadEntry) -> WorkloadEntry:
+        plain = own.backends and tuple(_named(one, names) or one for one in own.backends)
+        return own.model_copy(update={"backends": plain}) if plain else own
+
+    def choice(own: CellChoice) -> CellChoice:
+        plain = {"backend": _named(own.backend, names) or own.backend}
+        plain |= {"workload": workload(own.workload)} if own.workload else {}
+        return own.model_copy(update=plain)
+
+    def claim(own: Claim) -> Claim:
+        sides = {"of": own.of, "over": own.over}
+        return own.model_copy(update={key: choice(one) for key, one in sides.items() if one})
+
+    def chapter(own: Chapter) -> Chapter:
+        plain = {"workload": workload(own.workload), "claims": tuple(map(claim, own.claims))}
+        return own.model_copy(update=plain)
+
+    changes: dict[str, Any] = {"workloads": tuple(map(entry, config.workloads))}
+    changes |= {"chapters": tuple(map(chapter, config.chapters))} if config.chapters else {}
+    return config.model_copy(update=changes)
 
 
 def _check_count(config: Config) -> None:

@@ -244,8 +244,11 @@ def _saved(path: Path, given: dict[str, Any], folders: Sequence[Path]) -> Worklo
     """`given` is what the entry says: keys of a workload file, which come before the model's."""
     saved = saved_model.read(path)
     description = saved_model.description(saved)
-    if optimizer := description.get("optimizer"):
+    if (optimizer := description.get("optimizer")) and "optimizer" not in given:
         known = "name", *OPTIMIZERS.get(optimizer["name"], ())
+        if lost := [key for key in saved_model.OFF if optimizer.get(key) and key not in known]:
+            problem = f"{path} is compiled with {lost[0]}, which our {optimizer['name']} lacks"
+            raise BadValue((), f"{problem}. Add an `optimizer` to this entry.")
         description["optimizer"] = {key: optimizer[key] for key in known if key in optimizer}
     description |= given
     for key in {"input", "loss"} - description.keys():

@@ -153,7 +153,7 @@ def _outcome(
     factor = 1 / trial.factor(watched)
     found = attribution.per_sample(confirmation.rounds, script.name, name, factor)
     outcome = "unconfirmed" if found else "screened_out"
-    # A busy machine may distort a gain. Where the symptom is plain as well, it is given and flagged.
+    # A busy machine may distort a gain. With a plain symptom, it is given and flagged.
     if found and attribution.helps(replace(found, noisy=found.noisy and not lead.plain), MARGIN):
         outcome = "helps" if found.estimate.ratio >= WORTH else "small"
     found = found or attribution.per_sample(screening.rounds, script.name, name, factor)

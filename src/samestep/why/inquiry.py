@@ -97,13 +97,21 @@ class Inquiry:
         self.say("reading what a step computes")
         with ExitStack() as stack:
             running = {name: self._begin(name, "audit", stack) for name in self.sides}
-            audits = {name: Audit(**self._finish(name, *own)) for name, own in running.items()}
+            audits = {name: self._audited(name, worker) for name, (worker, _) in running.items()}
         for name, audit in audits.items():
-            if self.sides[name].device == "gpu" and audit.device != "gpu":
+            if audit.steps and self.sides[name].device == "gpu" and audit.device != "gpu":
                 raise Failure(f"{name} ran on the CPU. Move its model to the GPU in the script.")
             start = self._starts[name].with_task(buffered=audit.buffered)
             self._starts[name] = replace(start, given={**start.given, **surveys[name].variables})
         return audits
+
+    def _audited(self, name: str, worker: Worker) -> Audit:
+        """The script has run this far before, so a failure is the audit's own."""
+        try:
+            return Audit(**worker.receive())
+        except WorkerFailed as failure:
+            self.say(f"{name}: its step could not be read, so less is checked ({failure.reason})")
+            return Audit()
 
     def _begin(self, name: str, mode: str, stack: ExitStack) -> tuple[Worker, io.StringIO]:
         log = io.StringIO()

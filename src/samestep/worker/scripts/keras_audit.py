@@ -28,7 +28,13 @@ def install(probe: Probe, keras: Any) -> Tally:
     def update(optimizer: Any, *_: Any, **__: Any) -> None:
         tally.optimizers[id(optimizer)] = optimizer
 
+    def training(model: Any, *_: Any, **__: Any) -> None:
+        """On JAX, `fit` empties the variables while it runs, the learning rate among them."""
+        if optimizer := getattr(model, "optimizer", None):
+            tally.describe(optimizer)
+
     probe.auditors.append(audit)
+    probe.before(keras.Model, "fit", training)
     probe.on_trace.append(tally.traced_again)
     probe.patch(keras.layers.Layer, "__call__", tally.calling, lasting=False)
     for name in ("apply", "apply_gradients", "stateless_apply"):
@@ -43,6 +49,7 @@ class Tally:
         self.keras, self.stale, self.whole = keras, False, False
         self.layers: dict[int, Any] = {}
         self.optimizers: dict[int, Any] = {}
+        self.described: dict[Any, dict[str, Any]] = {}
         self.products: Counter[str] = Counter()
         self.complete, self.eager = True, False
         self.rows: int | None = None
@@ -52,6 +59,12 @@ class Tally:
         self.stale = True
         self.optimizers = {0: trained.optimizer} if trained is not None else {}
         self.eager = bool(getattr(trained, "run_eagerly", False))
+
+    def describe(self, optimizer: Any) -> dict[str, Any]:
+        optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        if optimizer not in self.described:
+            self.described[optimizer] = _optimizer(optimizer)
+        return self.described[optimizer]
 
     def traced_again(self) -> None:
         self.stale = True
@@ -117,9 +130,7 @@ class Tally:
             "recurrent_layers": [_recurrent(layer) for layer in recurrent],
             "dense_tables": any(isinstance(layer, kinds.Embedding) for layer in layers),
             "repeats": max(self.calls.values(), default=1),
-            "optimizers": [
-                _optimizer(one) for one in {id(o): o for o in self.optimizers.values()}.values()
-            ]
+            "optimizers": [self.describe(one) for one in dict.fromkeys(self.optimizers.values())]
             or None,
             "run_eagerly": self.eager,
         }
@@ -148,7 +159,6 @@ def _recurrent(layer: Any) -> dict[str, Any]:
 
 
 def _optimizer(optimizer: Any) -> dict[str, Any]:
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     parameters = inspect.signature(type(optimizer).__init__).parameters
 
     def plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,9 @@ def apply(probe: Probe, compiled: Any) -> None:
     probe.switch("numerics", tf.debugging.experimental, "enable_dump_debug_info")
     probe.switch("deterministic", tf.config.experimental, "enable_op_determinism")
     if changes.get("compile", {}).get("framework") == "tensorflow":
-        setattr(builtins, COMPILE, signatures.reusing(lambda f: probe.as_step(tf.function(f))))
+        # AutoGraph reads a function's source, and one that is cut out of a loop has none.
+        graph = functools.partial(tf.function, autograph=changes["compile"]["whole"])
+        setattr(builtins, COMPILE, signatures.reusing(lambda f: probe.as_step(graph(f))))
     if changes.get("compile_model", {}).get("framework") == "tensorflow":
         probe.compile = tf.function
     if "reuse" in changes:
