@@ -54,6 +54,7 @@ def test_an_unfair_pair_has_no_winner():
 def test_a_notebook_that_never_ends_is_stopped_and_its_cause_is_tried():
     cells = [
         "!pip install nothing\n%matplotlib inline\nimport gc, samestep",
+        "from __future__ import annotations\n"
         "kept = [[n] for n in range(200_000)]\n"
         "while True:\n    gc.collect()\n    samestep.step(16)",
     ]
@@ -61,8 +62,8 @@ def test_a_notebook_that_never_ends_is_stopped_and_its_cause_is_tried():
     Path("n.ipynb").write_text(json.dumps(notebook))
     output, answer = why("n.ipynb")
     first = answer["findings"][0]
-    assert (first["cause"], first["cell"], first["line"]) == ("garbage_collection", 2, 3)
-    assert first["speedup_low"] > 1 and "n.ipynb, cell 2, line 3: gc.collect()" in output
+    assert (first["cause"], first["cell"], first["line"]) == ("garbage_collection", 2, 4)
+    assert first["speedup_low"] > 1 and "n.ipynb, cell 2, line 4: gc.collect()" in output
 
 
 def test_the_users_files_are_read_and_never_written(here):
@@ -90,6 +91,23 @@ def test_the_users_files_are_read_and_never_written(here):
         p: p.read_bytes() for top in ("work", "data") for p in Path(top).rglob("*") if p.is_file()
     }
     assert after == before
+
+
+def test_a_project_is_run_from_its_root_and_a_loop_is_chosen():
+    for name in ("src", "data", "docs"):
+        Path(name).mkdir()
+    Path("data/steps").write_text("7")
+    Path("pauses.py").write_text("SHORT = 0.004")
+    Path("src/a.py").write_text(
+        "import os, sys, time, samestep\nsys.path.append('..')\nimport pauses\nos.mkdir('made')\n"
+        "for _ in range(5):\n    time.sleep(0.02)\n    samestep.step(1)\n"
+        "for _ in range(int(open(sys.argv[1]).read())):\n"
+        "    time.sleep(pauses.SHORT)\n    samestep.step(2)\n"
+    )
+    _, answer = why("docs/../src/a.py", "--step", "src/a.py:8", "--env-b=A=1", "--", "data/steps")
+    steps = [(one["step"]["line"], one["samples_per_step"]) for one in answer["scripts"]]
+    assert steps == [(10, 2)] * 2 and not Path("src/made").exists()
+    assert "no statement starts at a.py:99" in why("src/a.py", "--step", "a.py:99", code=2)[0]
 
 
 @pytest.mark.parametrize(
@@ -168,6 +186,21 @@ def test_library_defaults_are_notes_and_chosen_settings_are_not():
     assert not differences(torch, observed(optimizer=keras))
     chosen = observed(optimizer=keras | {"settings": {"learning_rate": 0.5}})
     assert differences(torch, chosen) == [("different_optimizer", "learning rate 1 against 0.5")]
+
+
+def test_a_hand_written_update_is_told_by_its_state():
+    def by_hand(state):
+        return observed(optimizers=[], optimizer_state=state)
+
+    assert differences(observed(), by_hand(0))[0][0] == "different_optimizer"
+    assert not differences(observed(), by_hand(2)) + differences(observed(), by_hand(3))
+
+
+def test_a_batch_size_is_found_under_any_name():
+    code = "p.add_argument('--per-step', default=2)\nn, depth = 2, 2\n"
+    tree = ast.parse(code + "x.split(args.per_step)\nrange(0, 9, n)")
+    found = [(one.lineno, one.col_offset) for one in edits.batch_constants(tree, 2)]
+    assert sorted(found) == [(1, 37), (2, 11)]
 
 
 def test_outlined_statements_compute_what_they_did():

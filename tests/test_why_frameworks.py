@@ -67,6 +67,27 @@ def test_keras_on_jax_is_audited_while_it_fits():
     assert ("optimizer", "equal") in [(one.subject, one.outcome) for one in checks]
 
 
+def test_evaluations_and_inner_derivatives_are_no_samples():
+    Path("a.py").write_text(
+        "import torch\nnet = torch.nn.Linear(1, 1)\nsgd = torch.optim.SGD(net.parameters(), 0.1)\n"
+        "def d(u, x):\n    return torch.autograd.grad(u.sum(), x, create_graph=True)[0]\n"
+        "for _ in range(30):\n"
+        "    with torch.no_grad():\n        net(torch.ones(999, 1))\n"
+        "    x = torch.ones(16, 1, requires_grad=True)\n"
+        "    d(d(net(x).tanh(), x), x).sum().backward()\n    sgd.step()\n"
+    )
+    Path("b.py").write_text(
+        "import os\nos.environ['KERAS_BACKEND'] = 'jax'\nimport keras, numpy as np\n"
+        "model, x = keras.Sequential([keras.layers.Dense(1)]), np.ones((640, 1))\n"
+        "model.compile('sgd', 'mse')\n"
+        "checked = {'validation_data': (x, x), 'validation_batch_size': 640}\n"
+        "model.fit(x, x, steps_per_epoch=40, epochs=9, verbose=0, **checked)\n"
+    )
+    assert [(one.rows, one.samples) for one in observe(Path("a.py"), Path("b.py"))] == [
+        (16, 16)
+    ] * 2
+
+
 def test_changing_shapes_and_a_stopwatch_that_stops_early():
     Path("a.py").write_text(
         "import time, jax, numpy as np\n"

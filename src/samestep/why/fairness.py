@@ -15,6 +15,8 @@ from .observed import Model, Observed, Optimizer
 WORK_TOLERANCE = 1.15
 MISSED_SHARE, MISSED_S = 0.3, 2e-4
 NEVER_CHECKED = "activations, dropout, the loss's formula, the data and the values of the weights"
+_STATE = {"sgd": 0, "rmsprop": 1, "adagrad": 1, "lion": 1}
+_STATE |= dict.fromkeys(("adam", "adamw", "adamax", "nadam", "radam", "adadelta"), 2)
 _SETTINGS = {
     "learning rate": ("lr", "learning_rate"),
     "momentum": ("momentum",),
@@ -151,7 +153,7 @@ def _optimizer(a: Observed, b: Observed) -> Iterator[Check]:
     if not (a.trains and b.trains):
         return
     if not (mine and theirs):
-        yield from _unknown("optimizer", a, b, mine, theirs)
+        yield from list(_by_state(a, b)) or _unknown("optimizer", a, b, mine, theirs)
         return
     names = (" and ".join(sorted(one.name.lower() for one in own)) for own in (mine, theirs))
     yield (named := _compare("optimizer", "different_optimizer", *names))
@@ -161,12 +163,41 @@ def _optimizer(a: Observed, b: Observed) -> Iterator[Check]:
             yield from _settings(one, other)
 
 
+def _by_state(a: Observed, b: Observed) -> Iterator[Check]:
+    """A hand-written update has no name, but what it keeps from step to step tells its kind."""
+
+    def state(script: Observed) -> int | None:
+        if len(script.audit.optimizers) != 1:
+            return None if script.audit.optimizers else script.audit.optimizer_state
+        (own,) = script.audit.optimizers
+        usual = _STATE.get(own.name.lower())
+        return usual if usual is None else usual + bool(own.settings.get("momentum"))
+
+    one, other = state(a), state(b)
+    # One more may be an average of the weights, and so tells nothing unless a library keeps it.
+    if one is not None and other is not None and one != other:
+        richer = a if one > other else b
+        if richer.audit.optimizers or abs(one - other) > 1:
+            names = [
+                own.audit.optimizers[0].name.lower() if own.audit.optimizers else "an own update"
+                for own in (a, b)
+            ]
+            detail = (
+                f"{names[0]} against {names[1]}, keeping {one} against {other} numbers a weight"
+            )
+            yield Check("optimizer", "differs", detail, "different_optimizer")
+
+
 def _settings(one: Optimizer, other: Optimizer) -> Iterator[Check]:
     def read(values: dict[str, float], keys: tuple[str, ...]) -> float:
         return next((values[key] for key in keys if key in values), 0.0)
 
     for label, keys in _SETTINGS.items():
-        values = [read(own.settings, keys) for own in (one, other)]
+        unread = [{} if label == "learning rate" else own.defaults for own in (one, other)]
+        values = [
+            read(usual | own.settings, keys)
+            for usual, own in zip(unread, (one, other), strict=True)
+        ]
         defaults = [read(own.defaults, keys) for own in (one, other)]
         detail = f"{label} {values[0]:.4g} against {values[1]:.4g}"
         if label == "learning rate" and not all(values):

@@ -31,7 +31,7 @@ CLEARLY_FASTER = 1.5
 PROMISING, MOST_CONFIRMED = 1.12, 3
 CONFIRMING = {"min_rounds": 3, "max_rounds": 10, "precision": 0.1}
 CHANGE_LIMIT_S = 75.0
-WARM_UP_S = 0.2
+WARM_UP_S, TURNS = 0.2, 9
 LOG_LINES = 40
 MARKING = """Mark the end of a step in its loop:
     import samestep
@@ -143,7 +143,7 @@ class Inquiry:
         compiling = step.compile_share >= RECOMPILING
         warmup = 0 if compiling else min(steps_for(WARM_UP_S, step.step_ms), step.steps // 8)
         # A round fits into one run of the script, and spans as much of it as kept compiling.
-        spare = int(0.7 * (step.steps - WATCHED - warmup))
+        spare = max(int(0.7 * (step.steps - WATCHED - warmup)) - TURNS * script.audit.buffered, 0)
         steps = spare * compiling, spare if survey.ended else Contender.round_steps[1]
         start = self._starts[script.name]
         return Contender(start, step.step_ms, warmup, survey.peak_memory_mb, round_steps=steps)

@@ -86,6 +86,8 @@ class Audit(Record):
     steps: tuple[Watched, ...] = ()
     model: Model | None = None
     optimizers: tuple[Optimizer, ...] = ()
+    optimizer_state: int | None = None
+    """The numbers that a compiled step keeps for each weight."""
     dtype: str | None = None
     device: str = "cpu"
     products: float | None = None
@@ -142,7 +144,8 @@ class Observed:
 
     @property
     def rows(self) -> int | None:
-        return max((one.rows or 0 for one in self.audit.steps), default=0) or self.audit.first_rows
+        steps = self.audit.steps[1:] or self.audit.steps  # The first may show the set-up's.
+        return max((one.rows or 0 for one in steps), default=0) or self.audit.first_rows
 
     @property
     def samples(self) -> float | None:

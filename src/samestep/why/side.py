@@ -52,6 +52,7 @@ class ScriptStart(Start):
         folder, task = Path(self.task.path).parent, self.task
         words = [part for word in task.arguments for part in word.split("=")]
         paths = [Path(word) for word in words if word.startswith("/") and len(word) > 1]
+        paths += map(Path, task.linked)
         paths += [*(folder.parent / name for name in task.beside), *map(_in_home, DATA_CACHES)]
         return tuple(dict.fromkeys([folder, *filter(os.path.exists, paths)]))
 
@@ -92,7 +93,8 @@ def start_of(side: Side, source: Source, config: Config) -> ScriptStart:
         side.arguments,
         source.code if source.cells else None,
         source.beside(side.arguments),
-        side.step,
+        source.linked(side.arguments),
+        source.places(side.step),
     )
     return ScriptStart(
         runtime,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 import re
 import tokenize
 from collections.abc import Iterator, Mapping
@@ -38,10 +39,10 @@ class Source:
             raise UserError(f"{path} is no file. Give the path of a .py script or a notebook.")
         try:
             if path.suffix.lower() == ".ipynb":
-                source = _notebook(path.absolute())
+                source = _notebook(Path(os.path.abspath(path)))
             else:
                 with tokenize.open(path) as file:
-                    source = cls(path.absolute(), file.read())
+                    source = cls(Path(os.path.abspath(path)), file.read())
             ast.parse(source.code)
         except (SyntaxError, ValueError) as error:
             line = getattr(error, "lineno", None)
@@ -102,14 +103,43 @@ class Source:
 
     def beside(self, arguments: list[str]) -> list[str]:
         """What lies beside its folder and is named in it, as the `data` of `../data` is."""
-        text, folder = "\n".join([*self.modules.values(), *arguments]), self.path.parent
-        words = set(re.findall(r"(?:(?<=\.\./)|(?<=[\"']))[\w.-]+", text)) - {
-            folder.name,
-            ".",
-            "..",
-        }
-        near = (word for word in words if len(word) < 200 and (folder.parent / word).exists())
-        return sorted(near) if ".." in text or "parent" in text else []
+        text = "\n".join([*self.modules.values(), *arguments])
+        if not any(sign in text for sign in ("..", "parent", "dirname")):
+            return []
+        tops = {name.partition(".")[0] for code in self.modules.values() for name in _imports(code)}
+        words = [*arguments, *tops, *(f"{name}.py" for name in tops)]
+        return [path.name for path in self._named(self.path.parent.parent, words)]
+
+    def linked(self, arguments: list[str]) -> list[str]:
+        """What it names in the working folder, as `python src/train.py` would find it."""
+        named = self._named(Path.cwd(), arguments)
+        return [str(path) for path in named if not os.path.lexists(self.path.parent / path.name)]
+
+    def _named(self, folder: Path, words: list[str]) -> list[Path]:
+        quoted = (f"'{word}".replace("=", "'") for word in words)
+        text = "\n".join([*self.modules.values(), *quoted])
+        names = set(re.findall(r"(?:(?<=\./)|(?<=[\"']))[\w.-]+", text)) - {".", ".."}
+        paths = (folder / name for name in sorted(names) if len(name) < 200)
+        return [path for path in paths if path.exists() and path != self.path.parent]
+
+    def places(self, step: str) -> list[str]:
+        """The lines of the statement at `LINE`, `FILE:LINE` or `FILE:CELL:LINE`."""
+        if not step:
+            return []
+        found = re.fullmatch(r"(?:(.*?):)??(?:(\d+):)?(\d+)", step)
+        written = (found and found[1]) or self.path.name
+        file = next((one for one in self.modules if f"/{written}".endswith(f"/{one}")), "")
+        line = int(found[3]) if found else 0
+        if found and found[2] and self.cells:
+            wanted = int(found[2]), line
+            line = self.cells.index(wanted) + 1 if wanted in self.cells else 0
+        for node in ast.walk(ast.parse(self.text_of(file) if file else "")):
+            if isinstance(node, ast.stmt) and node.lineno == line:
+                return [f"{file}:{one}" for one in range(line, (node.end_lineno or line) + 1)]
+        raise UserError(
+            f"--step: no statement starts at {step}. Give the first line of a loop as FILE:LINE, "
+            "or for a notebook as FILE:CELL:LINE."
+        )
 
 
 def _imports(code: str) -> Iterator[str]:
@@ -128,13 +158,17 @@ def _notebook(path: Path) -> Source:
         texts = ["".join(cell["source"]) * (cell["cell_type"] == "code") for cell in cells]
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path}: this is no notebook. Save it again from Jupyter.") from None
-    lines, places = list[str](), list[tuple[int, int]]()
+    lines, futures, places = list[str](), list[str](), list[tuple[int, int]]()
     for number, text in enumerate(texts, 1):
         if text.startswith("%%") and not re.match(_KEPT_MAGIC, text):
             continue
         own = text.splitlines()
         lines += own if _is_python(text) else map(_without_magic, own)
         places += [(number, line) for line in range(1, len(own) + 1)]
+    for at, line in enumerate(lines):  # Each cell may have one, and a module only at its top.
+        if re.fullmatch(r"from __future__ import [\w, ]+", line):
+            lines[at], futures = "pass", [*futures, line]
+    lines, places = futures + lines, [(1, 1)] * len(futures) + places
     return Source(path, "\n".join(lines) + "\n", tuple(places))
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..protocol import Json
 from .probe import Probe
@@ -65,11 +65,20 @@ class _Float32(ast.NodeTransformer):
 
 
 def batch_constants(tree: ast.AST, rows: int) -> Iterator[ast.Constant]:
-    """The literals that are `rows`, and that the code calls a batch's size."""
-    for node in ast.walk(tree):
-        for name, value in _named(node):
-            if isinstance(value, ast.Constant) and value.value == rows and BATCH_NAME.search(name):
-                yield value
+    """The literals that are `rows`, and that the code calls a batch's size or uses as one."""
+    named = [pair for node in ast.walk(tree) for pair in _named(node)]
+    sizes = [value for name, value in named if BATCH_NAME.search(name)]
+    sizes += [node.args[2] for node in ast.walk(tree) if _is_strided_range(node)]
+    aliases = {getattr(one, "id", None) or getattr(one, "attr", None) for one in sizes}
+    for name, value in named:
+        last = re.findall(r"\w+", name.replace("--", "").replace("-", "_"))[-1:]
+        called_so = BATCH_NAME.search(name) or aliases.intersection(last)
+        if isinstance(value, ast.Constant) and value.value == rows and called_so:
+            yield value
+
+
+def _is_strided_range(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) == "range" and len(node.args) == 3
 
 
 def _named(node: ast.AST) -> Iterator[tuple[str, ast.AST | None]]:

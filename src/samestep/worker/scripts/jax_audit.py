@@ -46,6 +46,15 @@ def weights(probe: Probe, tree: Any) -> None:
     probe.facts |= {"model": model, "dense_tables": model["table"] > 0}
 
 
+def state(probe: Probe, arguments: Any, returned: list[Any]) -> None:
+    """How many numbers for each weight, beside itself, go from one call to the next."""
+    shapes = [w.shape for one in probe.weight_sets for w in one if len(w.shape) > 1]
+    known = {id(one) for one in returned}
+    carried = sum(id(one) in known and tuple(one.shape) in shapes for one in leaves(arguments))
+    if carried and carried % len(shapes) == 0:
+        probe.facts["optimizer_state"] = carried // len(shapes) - 1
+
+
 def eager(probe: Probe, forward: Callable[[], Any]) -> None:
     with suppress(Exception):  # Eager code may do what no trace can.
         _count(probe, jax.make_jaxpr(forward)().jaxpr)

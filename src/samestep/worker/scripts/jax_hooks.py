@@ -124,6 +124,9 @@ def _hooked_function(probe: Probe, name: str, jitted: Any) -> Function:
         if known["trains"]:
             probe.batch = {}
         probe.see([one for one in found if not getattr(one, "is_deleted", bool)()] or found)
+        if program and known["trains"]:
+            jax_audit.state(probe, (arguments, options), known.get("returned", []))
+        known["returned"] = list(arrays.leaves(result)) if probe.auditing else []
         batches.returned(result)
         if program:
             jax_audit.compiled(probe, program, (arguments, options), found, known["trains"])
@@ -183,26 +186,29 @@ def _hooked_grad(probe: Probe, grad: Function) -> Function:
 
 
 def install_optax(probe: Probe, optax: Any) -> None:
-    def noting(name: str) -> Function:
-        signature = inspect.signature(getattr(optax, name))
+    def noting(name: str, make: Function) -> Function:
+        signature = inspect.signature(make)
 
-        def note(*arguments: Any, **options: Any) -> None:
-            given = signature.bind(*arguments, **options)
+        @functools.wraps(make)
+        def make_noted(*arguments: Any, **options: Any) -> Any:
+            made, given = make(*arguments, **options), signature.bind(*arguments, **options)
             given.apply_defaults()
             defaults = {key: one.default for key, one in signature.parameters.items()}
-            found = {
-                "name": name,
-                "settings": _plain(given.arguments),
-                "defaults": _plain(defaults),
-            }
-            if found not in probe.facts.setdefault("optimizers", []):
-                probe.facts["optimizers"].append(found)
 
-        return note
+            def init(weights: Any) -> Any:
+                """A script may make optimizers that it doesn't use."""
+                settings = _plain(given.arguments)
+                found = {"name": name, "settings": settings, "defaults": _plain(defaults)}
+                if found not in probe.facts.setdefault("optimizers", []):
+                    probe.facts["optimizers"].append(found)
+                return made.init(weights)
+
+            return made._replace(init=init)
+
+        return make_noted
 
     for name in OPTIMIZERS if probe.auditing else ():
-        if hasattr(optax, name):
-            probe.before(optax, name, noting(name))
+        probe.patch(optax, name, functools.partial(noting, name))
 
     def wrap(update: Function) -> Function:
         hooked = probe.stepping("optimizer", update)
@@ -216,6 +222,7 @@ def install_optax(probe: Probe, optax: Any) -> None:
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    values = {key: next(iter(arrays.scalars(one)), one) for key, one in values.items()}
     return {key: value for key, value in values.items() if type(value) in (int, float, bool)}
 
 

@@ -45,7 +45,7 @@ def apply(probe: Probe, keras: Any) -> None:
 
 def _fits_one_batch(x: Any, options: dict[str, Any]) -> bool:
     first = next(arrays.leaves(x), None)
-    return first is not None and len(first) <= (options.get("batch_size") or ONE_BATCH)
+    return first is not None and first.shape[0] <= (options.get("batch_size") or ONE_BATCH)
 
 
 def _predict_directly(predict: Function) -> Function:

@@ -12,6 +12,11 @@ from . import arrays, keras_audit, keras_changes
 from .probe import Function, Probe
 
 DEFAULT_BATCH = 32
+LOOPS = {
+    **dict.fromkeys(("fit", "train_on_batch"), "fit"),
+    **dict.fromkeys(("predict", "predict_on_batch"), "predict"),
+    **dict.fromkeys(("evaluate", "test_on_batch"), "evaluate"),
+}
 
 
 def install(probe: Probe, keras: Any) -> None:
@@ -20,8 +25,8 @@ def install(probe: Probe, keras: Any) -> None:
     probe.hooked.add(keras.Model)
     keras_changes.apply(probe, keras)
     tally = keras_audit.install(probe, keras) if probe.auditing else None
-    fed: dict[int, Any] = {}
-    """By model, the batch that `fit` or `predict` is feeding it."""
+    fed: dict[tuple[int, str], Any] = {}
+    """By model and kind of loop, the batch that `fit` or `predict` is feeding it."""
 
     def making(kind: str, attribute: str) -> Function:
         def wrap(make: Function) -> Function:
@@ -41,7 +46,9 @@ def install(probe: Probe, keras: Any) -> None:
     def hook(kind: str, model: Any, function: Function) -> Function:
         def before(*_: Any) -> None:
             calls = getattr(model, "steps_per_execution", 1) or 1
-            probe.batch = fed.get(id(model), {}) | {"inner": int(calls) if kind == "fit" else 1}
+            probe.batch = fed.get((id(model), kind), {}) | {
+                "inner": int(calls) if kind == "fit" else 1
+            }
             if "rows" not in probe.batch:
                 probe.batch = {}
             if tally:
@@ -69,7 +76,7 @@ def install(probe: Probe, keras: Any) -> None:
             probe.mark(name)
             probe.entries[name, probe.site()] += 1
             first, given.arguments["x"] = _first_batch(probe, name, given.arguments)
-            fed[id(model)] = first
+            fed[id(model), LOOPS[name]] = first
             return run(*given.args, **given.kwargs)
 
         return fed_run
@@ -77,7 +84,7 @@ def install(probe: Probe, keras: Any) -> None:
     probe.patch(keras.Model, "make_train_function", making("fit", "train_function"))
     probe.patch(keras.Model, "make_predict_function", making("predict", "predict_function"))
     probe.patch(keras.Model, "make_test_function", making("evaluate", "test_function"))
-    for name in ("fit", "predict", "evaluate", "train_on_batch", "predict_on_batch"):
+    for name in LOOPS:
         probe.patch(keras.Model, name, feeding)
     _hook_eager(probe, keras)
     probe.marking("compile", keras.Model, "compile")
@@ -114,11 +121,12 @@ def _first_batch(probe: Probe, method: str, given: dict[str, Any]) -> tuple[dict
     """What is known of the first batch, and the source, which still has that batch to give."""
     source: Any = given.get("x")
     if (first := next(arrays.leaves(source), None)) is not None:
-        size = given.get("batch_size") or DEFAULT_BATCH
-        if method.endswith("on_batch"):
-            size = len(first)
+        rows = int(first.shape[0])
+        rows -= int(rows * (given.get("validation_split") or 0))
+        steps = 1 if "on_batch" in method else given.get("steps_per_epoch") or given.get("steps")
+        size = given.get("batch_size") or (-(-rows // steps) if steps else DEFAULT_BATCH)
         batch = arrays.batch_of(first[:size], None, probe.auditing)
-        return batch | {"mean_rows": len(first) / -(-len(first) // size)}, source
+        return batch | {"mean_rows": rows / -(-rows // size)}, source
     if probe.auditing:
         probe.facts["source"] = type(source).__name__
     if probe.mode == "turns" and not probe.changes.keys() & {"batch", "steps_per_execution"}:

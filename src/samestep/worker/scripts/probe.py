@@ -46,7 +46,7 @@ class Probe:
         self.batch: Json = {}
         self.values: list[float] = []
         self.passes: Counter[str] = Counter()
-        self.trains = False
+        self.trains = self.training = False
         self.compiles = 0
         self.syncs: Counter[str] = Counter()
         self.marks: dict[str, str] = {}
@@ -114,13 +114,19 @@ class Probe:
             wait()
 
     def next_step(self) -> None:
-        self.began, self.batch, self.values, self.trains = [], {}, [], False
+        self.began, self.batch, self.values = [], {}, []
+        self.trains = self.training = False
         self.passes.clear()
 
     def see(self, inputs: Any, rows: int | None = None) -> None:
         """Note the first batch of a step."""
         if not self.batch:
             self.batch = arrays.batch_of(inputs, rows, closely=self.auditing)
+
+    def start_training(self) -> None:
+        """What was seen before a step's first training pass was an evaluation's."""
+        if self.watching and not self.training:
+            self.training, self.batch, self.began = True, {}, self.stack()
 
     def keep(self, result: Any, outputs: bool = False) -> None:
         """Note a step's losses, or the size of its outputs, to compare with a changed script's."""

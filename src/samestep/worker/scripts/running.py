@@ -48,7 +48,6 @@ class Script:
         self.path = Path(probe.root, Path(task.path).name)
         self.variables = dict(os.environ)
         if task.source is not None:
-            self.path.write_text(task.source, encoding="utf-8")
             vars(builtins).setdefault("display", print)
         sys.path.insert(0, probe.root.rstrip(os.sep))
         sys.modules["samestep"] = marker = ModuleType("samestep")
@@ -96,6 +95,11 @@ class Script:
         sys.modules["__main__"] = main = ModuleType("__main__")
         main.__file__ = str(self.path)
         os.chdir(probe.root)
+        if self.task.source is not None:
+            self.path.unlink()
+            self.path.write_text(self.task.source, encoding="utf-8")
+        if processes := sys.modules.get("multiprocessing"):
+            processes.set_start_method(None, force=True)
         inside = str(Path(self.task.path).parent) + os.sep
         sys.argv = [str(self.path), *(a.replace(inside, probe.root) for a in self.task.arguments)]
         # A script that sets no seed gets one, so that a change's losses can be set beside its own.

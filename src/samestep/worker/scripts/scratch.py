@@ -9,6 +9,7 @@ import builtins
 import functools
 import io
 import os
+import pathlib
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -23,17 +24,30 @@ _tops: dict[str, str] = {}
 """By each folder that is protected, the copy that takes its writes."""
 
 
-def enter(folder: Path, beside: list[str]) -> str:
+def enter(folder: Path, beside: list[str], linked: list[str]) -> str:
     """Make the copy, and work in it."""
     top = Path(tempfile.mkdtemp(prefix="scratch-", dir=os.getcwd()))
     root = top / (folder.name or "root")
-    _mirror(folder, root, top.parent)
+    _fill(root, folder, linked)
     for name in beside:
         (top / name).symlink_to(folder.parent / name)
     _tops.update({str(top): str(top), str(folder): str(root)})
     _guard()
     os.chdir(root)
     return str(root)
+
+
+def renew(folder: Path, linked: list[str]) -> None:
+    """For a script that is run again, and would find its own checkpoints."""
+    root = Path(_tops[str(folder)])
+    shutil.rmtree(root)
+    _fill(root, folder, linked)
+
+
+def _fill(root: Path, folder: Path, linked: list[str]) -> None:
+    _mirror(folder, root, root.parents[1])
+    for path in map(Path, linked):
+        (root / path.name).symlink_to(path)
 
 
 def _mirror(folder: Path, root: Path, worker: Path) -> None:
@@ -149,3 +163,9 @@ def _guard() -> None:
         setattr(os, name, on_entries(getattr(os, name), 1 + (name in ("rename", "replace"))))
     os.truncate = guarded(os.truncate, 0, "path")
     shutil.rmtree = guarded(shutil.rmtree, 0, "path")  # type: ignore[assignment]
+    if accessor := getattr(
+        pathlib, "_normal_accessor", None
+    ):  # Python 3.10 has bound the old ones.
+        accessor.open = open_file
+        for name in ("unlink", "rmdir", "mkdir", "rename", "replace"):
+            setattr(accessor, name, getattr(os, name))

@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _serve(channel: Channel, task: ScriptTask, mode: str) -> None:
-    root = scratch.enter(Path(task.path).parent, task.beside)
+    root = scratch.enter(Path(task.path).parent, task.beside, task.linked)
     probe = Probe(root, task.changes, mode)
     listener = LISTENERS[mode](channel, probe, task)
     python_changes.apply(probe)
@@ -52,3 +52,4 @@ def _serve(channel: Channel, task: ScriptTask, mode: str) -> None:
     while True:
         script.run()
         listener.ended()
+        scratch.renew(Path(task.path).parent, task.linked)

@@ -75,7 +75,7 @@ class Loop:
 
 class Survey:
     def __init__(self, channel: Channel, probe: Probe, task: ScriptTask) -> None:
-        self.channel, self.probe, self.wanted = channel, probe, task.site
+        self.channel, self.probe, self.wanted = channel, probe, task.within
         self.loops: dict[tuple[str, str], Loop] = {}
         self.samples: list[tuple[float, float, str, list[str]]] = []
         self.last_s, self.part_of_file = 0.0, dict[str, str]()
@@ -108,8 +108,11 @@ class Survey:
         since = loop.stamps[max(len(loop.stamps) - 200, 0)].at
         return not any(o.rank < loop.rank and o.stamps[-1].at > since for o in self.loops.values())
 
+    def _is_wanted(self, loop: Loop) -> bool:
+        return not self.wanted or any(place in self.wanted for place in loop.stack)
+
     def _enough(self, loop: Loop) -> bool:
-        if self.wanted and loop.site != self.wanted:
+        if not self._is_wanted(loop):
             return False
         recent = loop.stamps[len(loop.stamps) // 2]
         if len(loop.stamps) < ENOUGH_STEPS:
@@ -155,7 +158,7 @@ class Survey:
 
     def _choose(self) -> Loop | None:
         loops = [one for one in self.loops.values() if len(one.stamps) >= LEAST_STEPS]
-        loops = [one for one in loops if one.site == self.wanted or not self.wanted]
+        loops = [one for one in loops if self._is_wanted(one)]
         longest = max((one.seconds for one in loops), default=0.0)
         large = [one for one in loops if one.seconds >= longest / 2 or one.kind == "marker"]
         return min(large, key=lambda one: (one.rank, -len(one.stamps)), default=None)
@@ -206,7 +209,7 @@ class Survey:
         usual_s = median([gap for gap, compiled in gaps if not compiled] or [0.0])
         compiling = [gap - usual_s for gap, compiled in gaps if compiled]
         syncs = self.probe.syncs - (first.syncs or Counter())
-        batches = loop.batches[-steps:]
+        batches = _without_strays(loop.batches[-steps:])
         return {
             "kind": loop.kind,
             "site": loop.site,
@@ -228,6 +231,14 @@ class Survey:
                 for (part, line), share in sorted(lines.items(), key=lambda item: -item[1])
             ],
         }
+
+
+def _without_strays(batches: list[Json]) -> list[Json]:
+    """A rare batch that is larger than the usual one is an evaluation's, between two steps."""
+    for usual, count in Counter(one["rows"] for one in batches).most_common(1):
+        if count > 0.75 * len(batches):
+            return [one for one in batches if one["rows"] <= usual]
+    return batches
 
 
 def _later(stack: list[str], step: list[str]) -> bool:

@@ -18,8 +18,12 @@ class ScriptTask:
     """The code of a notebook."""
     beside: list[str] = field(default_factory=list)
     """Names in the folder above the script's that it may refer to."""
+    linked: list[str] = field(default_factory=list)
+    """Paths in the caller's folder that it may refer to, as if it were started there."""
+    within: list[str] = field(default_factory=list)
+    """The places, as `file:line`, that the user has confined a survey to."""
     site: str = ""
-    """The step's `file:line`. A survey that is given none chooses one."""
+    """The step's place, once a survey has chosen it."""
     kind: str = ""
     steps: int = 0
     """The steps in the whole script, if the survey saw its end."""

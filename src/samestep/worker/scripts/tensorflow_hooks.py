@@ -38,6 +38,8 @@ def _hook_functions(probe: Probe, compiled: Any) -> None:
     def before(function: Any, *arguments: Any, **options: Any) -> None:
         _find_device(probe)
         given = [one for one in arrays.leaves([arguments, options]) if not hasattr(one, "assign")]
+        if id(function) in trained:
+            probe.start_training()
         probe.see(given)
 
     def watched(call: Function) -> Function:
@@ -86,7 +88,7 @@ def _hook_functions(probe: Probe, compiled: Any) -> None:
 
 
 def _hook_tapes(probe: Probe) -> None:
-    def differentiating(tape: Any, target: Any, sources: Any, *_: Any, **__: Any) -> None:
+    def differentiating(tape: Any, target: Any, sources: Any) -> bool:
         variables = [one for one in tf.nest.flatten(sources) if hasattr(one, "assign")]
         probe.trains |= bool(variables)
         if variables and tf.executing_eagerly():
@@ -96,21 +98,25 @@ def _hook_tapes(probe: Probe) -> None:
             weights = (arrays.Weight(tuple(one.shape)) for one in variables)
             probe.facts["model"] = arrays.describe_weights(weights)
             probe.facts["dtype"] = arrays.dtype_of(variables[0])
+        return bool(variables)
+
+    def recording(tape: Any) -> None:
+        if not probe.nested:
+            probe.start_training()
 
     def wrap(gradient: Function) -> Function:
         hooked = probe.stepping("gradient", gradient)
 
         @functools.wraps(gradient)
         def taking(tape: Any, target: Any, sources: Any, *more: Any, **options: Any) -> Any:
-            if probe.watching:
-                differentiating(tape, target, sources)
-            call = hooked if tf.executing_eagerly() else gradient
+            of_weights = not probe.watching or differentiating(tape, target, sources)
+            call = hooked if of_weights and tf.executing_eagerly() else gradient
             return call(tape, target, sources, *more, **options)
 
         return taking
 
     probe.patch(tf.GradientTape, "gradient", wrap)
-    probe.before(tf.GradientTape, "__enter__", lambda tape: None if probe.nested else probe.begin())
+    probe.before(tf.GradientTape, "__enter__", recording)
 
 
 def _audit(probe: Probe) -> None:

@@ -26,11 +26,10 @@ def install(probe: Probe) -> None:
     step = _Step(probe)
 
     def audit(number: int) -> None:
-        if number == 1:
-            step.on = True
+        step.on = number == 1
+        if number == 1 and not step.by_call:
             step.__enter__()
-        elif number == 2:
-            step.on = False
+        elif number == 2 and not step.by_call:
             step.__exit__(None, None, None)
         if number == 2 and (step.products or step.modules):  # Keras knows more of its own models.
             probe.facts = step.facts() | probe.facts | {"operators": step.operators}
@@ -50,6 +49,8 @@ class _Step(TorchDispatchMode):
     def __init__(self, probe: Probe) -> None:
         super().__init__()
         self.probe, self.on, self.in_recurrent, self.complete = probe, False, False, True
+        self.by_call, self.entered = probe.step[0] == "model", False
+        """Such a step may end under `inference_mode`, whose end would drop this mode."""
         self.products: Counter[str] = Counter()
         self.operators = self.denormals = self.numbers = 0
         self.modules: Counter[nn.Module] = Counter()
@@ -69,6 +70,8 @@ class _Step(TorchDispatchMode):
             self.products[dtype_of(output)] += count
             self.rows = self.rows or (len(output) if output.dim() > 1 else 1)
             self.device = "gpu" if output.is_cuda else self.device
+        for factor in args if _products(name, args, result) else ():
+            self._count_denormals(factor)
         if "empty" not in name and "rnn" not in name:
             self._count_denormals(result)
         return result
@@ -82,6 +85,13 @@ class _Step(TorchDispatchMode):
 
     def calling(self, call: Function) -> Function:
         def counted(module: Any, *inputs: Any, **named: Any) -> Any:
+            if self.on and self.by_call and not self.entered:
+                self.entered = True
+                try:
+                    with self:
+                        return counted(module, *inputs, **named)
+                finally:
+                    self.entered = False
             if self.on:
                 self.modules[module] += 1
             if not (self.on and isinstance(module, _RECURRENT) and inputs):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from . import arrays, torch_loading
 from .probe import Function, Probe
@@ -37,7 +38,7 @@ def _on_models(probe: Probe, prepare: Function) -> None:
     def wrap(call: Function) -> Function:
         def outermost(module: Any, *inputs: Any, **named: Any) -> Any:
             nonlocal depth
-            inputs = inputs if depth else prepare(module, inputs)
+            inputs, named = (inputs, named) if depth else prepare(module, (inputs, named))
             depth += 1
             try:
                 return call(module, *inputs, **named)
@@ -85,18 +86,18 @@ def _channels_last(probe: Probe) -> None:
 
 def _trim(probe: Probe) -> None:
     def trim(module: Any, inputs: Any) -> Any:
-        if (
-            not inputs
-            or not torch.is_tensor(inputs[0])
-            or not any(True for _ in module.parameters())
-        ):
+        first = next(arrays.leaves(inputs), None)
+        if not torch.is_tensor(first) or not any(True for _ in module.parameters()):
             return inputs
-        if (real := arrays.real_steps(inputs[0])) is None or not real.any():
+        if (real := arrays.real_steps(first)) is None or not real.any():
             return inputs
-        used, shape = np.flatnonzero(real.any(0)), inputs[0].shape[:2]
-        alike = [torch.is_tensor(one) and one.shape[:2] == shape for one in inputs]
-        pairs = zip(inputs, alike, strict=True)
-        return tuple(one[:, used[0] : used[-1] + 1] if cut else one for one, cut in pairs)
+        used = np.flatnonzero(real.any(0))
+
+        def cut(one: Any) -> Any:
+            alike = torch.is_tensor(one) and one.shape[:2] == real.shape
+            return one[:, used[0] : used[-1] + 1] if alike else one
+
+        return tree_map(cut, inputs)
 
     _on_models(probe, trim)
 

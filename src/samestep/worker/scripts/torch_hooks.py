@@ -61,7 +61,12 @@ def _hook_gradients(probe: Probe) -> None:
 
     def wrap(function: Function) -> Function:
         hooked = probe.stepping("gradient", function, before)
-        return lambda *arguments, **options: hooked(*arguments, **options)
+
+        def differentiate(*arguments: Any, **options: Any) -> Any:
+            """A derivative that is differentiated again, as a PINN's, is part of the loss."""
+            return (function if options.get("create_graph") else hooked)(*arguments, **options)
+
+        return differentiate
 
     for name in ("backward", "grad"):
         probe.patch(torch.autograd, name, wrap, lasting=probe.step[0] == "gradient")
@@ -70,6 +75,8 @@ def _hook_gradients(probe: Probe) -> None:
 def _hook_models(probe: Probe) -> None:
     def before(model: Any, *inputs: Any, **named: Any) -> None:
         _find_device(probe)
+        if model.training and torch.is_grad_enabled():
+            probe.start_training()
         first = next((one for one in (*inputs, *named.values()) if torch.is_tensor(one)), None)
         alone = first is not None and first.dim() == 1 and first.is_floating_point()
         probe.see([first, inputs, named], 1 if alone else None)
@@ -79,16 +86,21 @@ def _hook_models(probe: Probe) -> None:
             probe.keep(outputs, outputs=True)
 
     def wrap(call: Function) -> Function:
-        hooked = probe.stepping("model", call, before, after)
+        def with_layers(layer: Any, *inputs: Any, **named: Any) -> Any:
+            if probe.watching and isinstance(layer, torch.nn.RNNBase):
+                recurrent(layer, *inputs[:1])
+            return call(layer, *inputs, **named)
+
+        hooked = probe.stepping("model", with_layers, before, after)
 
         def module_call(model: Any, *inputs: Any, **named: Any) -> Any:
             if probe.inside or not _is_model(model):
-                return call(model, *inputs, **named)
+                return with_layers(model, *inputs, **named)
             return hooked(model, *inputs, **named)
 
         return module_call
 
-    def recurrent(layer: Any, inputs: Any = None, *_: Any, **__: Any) -> None:
+    def recurrent(layer: Any, inputs: Any = None) -> None:
         """Time may come before the batch, and only this layer tells."""
         if "keras" in sys.modules or not probe.batch:
             return
@@ -100,8 +112,6 @@ def _hook_models(probe: Probe) -> None:
                 probe.batch |= {"rows": inputs.shape[1], "shape": [inputs.shape[0]]}
 
     probe.patch(torch.nn.Module, "__call__", wrap, lasting=probe.step[0] == "model")
-    for layer in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
-        probe.before(layer, "forward", recurrent)
 
 
 def _is_model(module: Any) -> bool:
