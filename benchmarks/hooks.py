@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from statistics import median, stdev
 from time import perf_counter
@@ -25,7 +26,7 @@ from worker.scripts.probe import Probe  # noqa: E402
 from worker.scripts.task import ScriptTask  # noqa: E402
 from worker.scripts.timing import Timing  # noqa: E402
 
-PAIRS, STEPS = 400, 10
+PAIRS, STEPS = 1500, 4
 X = np.random.default_rng(0).normal(size=(64, 256)).astype("float32")
 Step = Callable[[], Any]
 
@@ -43,9 +44,16 @@ def tensorflow_step(tf: Any) -> Step:
 
 
 def jax_step(jax: Any) -> Step:
-    w, x = jax.numpy.ones((256, 1024)), jax.numpy.asarray(X)
-    function = jax.jit(jax.grad(lambda w, x: jax.numpy.tanh(x @ w).mean()))
+    w, x, loss = jax_parts(jax)
+    function = jax.jit(loss)
     return lambda: function(w, x).block_until_ready()
+
+
+@cache
+def jax_parts(jax: Any) -> tuple[Any, ...]:
+    """The plain step and the hooked one share their arrays and their program."""
+    w, x = jax.numpy.ones((256, 2048)), jax.numpy.asarray(X)
+    return w, x, lambda w, x: jax.numpy.tanh(x @ w).mean()
 
 
 def keras_step(keras: Any) -> Step:

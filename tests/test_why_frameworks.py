@@ -92,10 +92,10 @@ def test_changing_shapes_and_a_stopwatch_that_stops_early():
     Path("a.py").write_text(
         "import time, jax, numpy as np\n"
         "w = jax.numpy.ones((700, 700))\n"
-        "f = jax.jit(lambda x: (x.sum(1)[:, None] * w[:16]) @ (w @ w @ w))\n"
+        "f = jax.jit(lambda x: (x.sum(1)[:, None] * w[:16] @ (w @ w @ w), jax.random.key(0)))\n"
         "for width in [3] * 30 + list(range(4, 14)):\n"
         "    started = time.perf_counter()\n"
-        "    y = f(np.ones((16, width), 'float32'))\n"
+        "    y, key = f(np.ones((16, width), 'float32'))\n"
         "    took = time.perf_counter() - started\n"
         "    float(y[0, 0])\n"
     )

@@ -43,7 +43,9 @@ def lock(name: str, folder: Path, torch_backend: str | None = None) -> Path:
 
 
 def install(environment: Environment, *options: str | Path) -> None:
-    argv = [find_uv_bin(), "pip", "install", "--require-hashes", "--no-deps", "--only-binary=:all:"]
+    argv = [find_uv_bin(), "pip", "install", "--require-hashes", "--no-deps"]
+    if environment.name.removesuffix("-gpu") == environment.framework:
+        argv += ["--only-binary=:all:"]  # A user's own requirements may need a source package.
     # A version such as 2.9.0+cpu is on PyTorch's own index.
     if local := re.search(r"^torch==\S+\+(\w+)", Path(environment.lock).read_text(), re.MULTILINE):
         argv += ["--torch-backend", local[1]]

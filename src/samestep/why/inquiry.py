@@ -16,6 +16,7 @@ from ..measure.head_to_head import Contender, head_to_head
 from ..measure.process import Worker, WorkerFailed
 from ..measure.turns import steps_for
 from ..records import HeadToHeadRecord, Turn
+from ..report.numbers import measured
 from ..study.config import Config, HeadToHead
 from ..worker.machine import affinity
 from ..worker.scripts.task import WATCHED
@@ -87,7 +88,7 @@ class Inquiry:
             raise Failure(
                 f"{name}: {problem}. {MARKING}" + f"\nSeen: {', '.join(seen)}" * bool(seen)
             )
-        self.say(f"{name}: a step ends at {step.site} and takes about {step.step_ms:.2g} ms")
+        self.say(f"{name}: a step ends at {step.site} and takes about {measured(step.step_ms)} ms")
         steps = step.steps * survey.ended
         found = {"kind": step.kind, "site": step.site, "steps": steps, "modules": survey.modules}
         self._starts[name] = self._starts[name].with_task(**found)

@@ -29,7 +29,7 @@ def install(probe: Probe, module: Any) -> None:
     if probe.surveying:
         jax.monitoring.register_event_duration_secs_listener(count)
     jax_changes.apply(probe)
-    probe.waits["jax"] = functools.partial(_waiting, probe, ArrayImpl.block_until_ready)
+    probe.waits["jax"] = functools.partial(_waiting, probe, ArrayImpl, ArrayImpl.block_until_ready)
     for name in ("jit", "pmap"):
         probe.patch(jax, name, lambda jit: _hooked_jit(probe, jit))
     if "reuse" in probe.changes:
@@ -42,10 +42,10 @@ def install(probe: Probe, module: Any) -> None:
         probe.auditors.append(lambda number: jax_audit.settings(probe))
 
 
-def _waiting(probe: Probe, block: Function) -> None:
+def _waiting(probe: Probe, plain: Any, block: Function) -> None:
     unknown = probe.step[0] == "marker"
     for leaf in jax.live_arrays() if unknown else jax.tree_util.tree_leaves(probe.result):
-        if isinstance(leaf, jax.Array) and _concrete(leaf) and not leaf.is_deleted():
+        if isinstance(leaf, plain) and not leaf.is_deleted():  # Keys and tracers are not plain.
             block(leaf)
 
 
@@ -108,8 +108,6 @@ def _hooked_function(probe: Probe, name: str, jitted: Any) -> Function:
         return call(*arguments, **options)
 
     def outermost(*arguments: Any, **options: Any) -> Any:
-        if not probe.watching:
-            return call(*arguments, **options)
         trained, probe.trains = probe.trains, False
         program = None
         if probe.auditing and probe.step == ("compiled", probe.site()):
@@ -135,7 +133,11 @@ def _hooked_function(probe: Probe, name: str, jitted: Any) -> Function:
     hooked = probe.stepping("compiled", outermost, after=probe.keep_either)
 
     def function(*arguments: Any, **options: Any) -> Any:
-        if probe.inside or (probe.watching and not _concrete((arguments, options))):
+        if not probe.watching:  # No hook lies within a compiled call.
+            result = call(*arguments, **options)
+            probe.hit("compiled", result)
+            return result
+        if probe.inside or not _concrete((arguments, options)):
             return watched(*arguments, **options)
         return hooked(*arguments, **options)
 

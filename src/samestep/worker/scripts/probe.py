@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..protocol import Json
@@ -32,6 +32,7 @@ class Probe:
         self.on_hit: Callable[[str, str], None] = lambda kind, site: None
         self.step = "", ""
         """Its kind and its site, once they are known. Other hits are then passed over."""
+        self._last_end: tuple[int, CodeType | None, int] = 0, None, 0
         self.watching = True
         """Batches and losses are being noted."""
         self.while_watching = ExitStack()
@@ -99,15 +100,34 @@ class Probe:
             self.began = self.stack()
 
     def hit(self, kind: str, result: Any = None) -> None:
-        if self.nested:
+        if self.inside or get_ident() != self.thread:
             return
         if result is not None:
             self.result = result
-        if (self.watching or kind == self.step[0]) and (site := self.site()):
-            if self.watching:
+        if self.watching:
+            if site := self.site():
                 self.passes[site] += kind == "gradient"
-            if self.surveying or (kind, site) == self.step:
-                self.on_hit(kind, site)
+                if self.surveying or (kind, site) == self.step:
+                    self.on_hit(kind, site)
+        elif kind == self.step[0]:
+            # Walking the stack would show in a short step, so look where the last step ended.
+            depth, code, instruction = self._last_end
+            try:
+                frame = sys._getframe(depth)
+            except ValueError:
+                frame = sys._getframe()
+            if (frame.f_code is code and frame.f_lasti == instruction) or self._is_at_step():
+                self.on_hit(kind, self.step[1])
+
+    def _is_at_step(self) -> bool:
+        frame: FrameType | None = sys._getframe(1)
+        depth = 0
+        while frame and not self.place(frame):
+            frame, depth = frame.f_back, depth + 1
+        if not frame or self.place(frame) != self.step[1]:
+            return False
+        self._last_end = depth, frame.f_code, frame.f_lasti
+        return True
 
     def wait(self) -> None:
         for wait in self.waits.values():

@@ -123,7 +123,10 @@ def _show(error: Exception, copy: str, folder: str) -> None:
     """The traceback that Python would have printed in the user's folder."""
     told = traceback.TracebackException.from_exception(error)
     ours = str(Path(__file__).parents[1])
+    last = told.stack[-1]
     told.stack[:] = [frame for frame in told.stack if not frame.filename.startswith(ours)]
+    if last.filename.startswith(ours) and last.filename not in (__file__, scratch.__file__):
+        told.stack.append(last)  # The fault may be a hook's.
     sys.stdout.flush()
     print("".join(told.format()).replace(copy, folder), file=sys.stderr, flush=True)
 

@@ -20,7 +20,13 @@ def install(probe: Probe, module: Any) -> None:
     torch_changes.apply(probe)
     if probe.auditing:
         torch_audit.install(probe)
-    register_optimizer_step_post_hook(lambda *_: _updated(probe))
+
+    def updated(optimizer: Any, arguments: Any, options: Any) -> None:
+        if probe.watching:
+            _find_device(probe)
+        probe.hit("optimizer")
+
+    register_optimizer_step_post_hook(updated)
     _hook_gradients(probe)
     _hook_models(probe)
     probe.reads(torch.Tensor, *READS)
@@ -31,11 +37,6 @@ def install(probe: Probe, module: Any) -> None:
     probe.marking("convolution", torch.nn.Conv2d, "__init__")
     probe.marking("recurrent", torch.nn.RNNCellBase, "__init__")
     probe.before(torch, "compile", lambda *_, **__: _count_compiles(probe), lasting=True)
-
-
-def _updated(probe: Probe) -> None:
-    _find_device(probe)
-    probe.hit("optimizer")
 
 
 def _find_device(probe: Probe) -> None:
