@@ -37,8 +37,8 @@ def _parity(results: Results) -> str:
         return ""
     if seen["verified"] == total:
         subject = {1: "The cell does", 2: "Both cells do"}.get(total, f"All {total:,} cells do")
-        return f"{subject} the same work as a float64 reference."
-    parts = [f"{seen['verified']} did the same work as a float64 reference"]
+        return f"{subject} the same work as {results.reference}."
+    parts = [f"{seen['verified']} did the same work as {results.reference}"]
     if seen["differs"]:
         names = listing(c["backend"] for c in results.ok if c["parity"] == "differs")
         parts.append(f"{seen['differs']} did other work and cannot be compared ({names})")

@@ -73,7 +73,7 @@ def _parity(results: Results) -> list[Block]:
         blocks.append(Paragraph(text))
     return [
         *blocks,
-        *table("The largest relative error against the float64 reference.", header, rows, keys=1),
+        *table(f"The largest relative error against {results.reference}.", header, rows, keys=1),
         *table(
             "Cells that are not verified. One that differs keeps its times, and is not_comparable.",
             {"Workload": "l", "Backend": "l", "Parity": "l", "First difference, or reason": "w"},

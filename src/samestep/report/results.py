@@ -49,6 +49,13 @@ class Results:
     def several_devices(self) -> bool:
         return len({cell["device"] for cell in self.ok}) > 1
 
+    @cached_property
+    def reference(self) -> str:
+        """What the cells were checked against."""
+        own = {bool(one.get("reference")) for one in self.manifest["workloads"].values()}
+        kinds = {False: "a float64 reference", True: "a plain run of the user's own model"}
+        return " or ".join(kinds[one] for one in sorted(own))
+
     def comparison_of(self, cell: Row) -> Row | None:
         return self._compared.get(key_of(cell))
 

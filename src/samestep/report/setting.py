@@ -116,6 +116,8 @@ def method(results: Results) -> list[Block]:
             f"{count(rounds['min_rounds'], 'round')} were spent. The verdict is “same” only if the "
             f"whole interval is within {rounds['margin']:.0%} of 1."
         )
+        if (heats := rounds.get("processes", 1)) > 1:
+            text += f" A cell's time in a round is over {heats} processes."
         blocks.append(Paragraph(text, "Ratios."))
     if results.gaps:
         tries = results.config["experiments"]

@@ -134,7 +134,7 @@ def _work(a: Observed, b: Observed) -> Iterator[Check]:
     elif not (a.products and b.products):
         yield from _unknown("arithmetic", a, b, a.products, b.products)
     else:
-        one, other = (f"{measured(own.products / 1e6)} million" for own in (a, b) if own.products)
+        one, other = (f"{own.products:,.0f}" for own in (a, b))
         unit = "multiplications in a sample's forward pass"
         if max(a.products / b.products, b.products / a.products) <= WORK_TOLERANCE:
             yield Check("arithmetic", "equal", f"{one} and {other} {unit}")
