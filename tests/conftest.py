@@ -1,5 +1,13 @@
 import pytest
 
+LONGEST = "slurm", "workflow", "contract", "runtimes", "why_frameworks", "faults", "own", "mistakes"
+
+
+def pytest_collection_modifyitems(items):
+    """Long files start first, so that no process is left alone with one at the end."""
+    places = {f"test_{name}.py": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):

@@ -62,8 +62,8 @@ MISTAKES = {
         "gradient of dense_2/kernel",
         SMALL,
         LOOP,
-        "optimizer, self.trained)",
-        "optimizer, self.trained[1:])",
+        "(task, self.trained)",
+        "(task, self.trained[1:])",
     ),
     "default learning rate": mistake(
         "adadelta's update", IMAGES, LOOP, "Adadelta(parameters, rate,", "Adadelta(parameters,"
@@ -72,10 +72,10 @@ MISTAKES = {
         "adam's update",
         SMALL,
         LOOP,
-        'Adam(parameters, rate, betas, spec["epsilon"])',
+        "Adam(parameters, rate, *moments, **options)",
         "Adam(parameters, rate)",
     ),
-    "default weight decay": mistake("adamw's update", TOKENS, LOOP, ', spec["weight_decay"])', ")"),
+    "default weight decay": mistake("adamw's update", TOKENS, LOOP, ', spec["weight_decay"],', ","),
     "half the batch": mistake(
         "loss of the first timed step",
         SMALL,

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import zipfile
 
 import pytest
 from support.cells import BRIEF, SMALL
-from support.machine import finished, samestep, snakemake, snakemake_argv, write_study
+from support.machine import finished, samestep, snakemake, write_study
 from uv import find_uv_bin
 
 from samestep.paths import SHIPPED
@@ -168,10 +167,9 @@ def test_a_config_file_in_utf_16_gives_the_same_plan(folder):
 
 
 def test_lint_asks_only_for_what_our_launcher_replaces(folder):
-    argv = snakemake_argv(folder, "--lint", "json")
-    lints = json.loads(subprocess.run(argv, capture_output=True, text=True).stdout)
-    titles = {lint["title"] for part in lints.values() for one in part for lint in one["lints"]}
-    assert titles <= {"Specify a conda environment or container for each rule."}
+    lines = snakemake(folder, "--lint", code=1).splitlines()
+    titles = {line.strip() for line in lines if line.strip().startswith("* ")}
+    assert titles == {"* Specify a conda environment or container for each rule.:"}
 
 
 def test_a_published_study_is_measured_again(folder, tmp_path):

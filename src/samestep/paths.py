@@ -19,6 +19,8 @@ STORED_STUDY = RAW / "study.json"
 STATE = Path(".snakemake/samestep")
 PLAN_VARIABLE = "SAMESTEP_PLAN"
 """Tells a job where the running study is stored."""
+PYTHON_VARIABLE = "SAMESTEP_PYTHON"
+"""What the rules start jobs with. A module's commands can't see its Python names."""
 DRIVER_VARIABLE = "SAMESTEP_DRIVER"
 """The process that a local job must not outlive."""
 CONFIG_VARIABLE = "SAMESTEP_CONFIG_FILES"

@@ -16,7 +16,16 @@ from . import recovery
 from .errors import BadValue, Failure, UserError, reported
 from .files import digest
 from .measure import progress, telemetry
-from .paths import CONFIG_VARIABLE, CUT_SHORT, DRIVER_VARIABLE, PLAN_VARIABLE, RAW, RESULTS, STATE
+from .paths import (
+    CONFIG_VARIABLE,
+    CUT_SHORT,
+    DRIVER_VARIABLE,
+    PLAN_VARIABLE,
+    PYTHON_VARIABLE,
+    RAW,
+    RESULTS,
+    STATE,
+)
 from .runtime import named, venv
 from .runtime.base import announce
 from .runtime.choose import choose
@@ -78,6 +87,7 @@ class Pipeline:
 
     def __init__(self, plan: Plan, cores: int, cluster: bool) -> None:
         self.plan, self.cluster, self._failed = plan, cluster, False
+        os.environ[PYTHON_VARIABLE] = self.python
         self.targets = [str(RESULTS / "report.pdf"), str(RESULTS / "report.html"), self.stamp]
         self.threads = plan.study.config.slurm.cpus if cluster else cores
         self.retries = requests.ATTEMPTS - 1 if cluster else 0

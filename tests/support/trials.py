@@ -60,6 +60,7 @@ def run_trials(trials, folder):
                 "KERAS_BACKEND": environment.framework,
                 "HOME": str(folder),
                 "CUDA_VISIBLE_DEVICES": "",
+                "OMP_WAIT_POLICY": "passive",  # Spinning threads would starve the other tests.
             },
         )
         argv = ["python", "many_probes.py", f"{environment.name}.order"]

@@ -21,7 +21,7 @@ rule write_tables:
     message:
         "Writing the tables"
     shell:
-        "{pipeline.python:q} -m samestep.jobs tables {output.stamp:q} {log:q}"
+        '"$SAMESTEP_PYTHON" -m samestep.jobs tables {output.stamp:q} {log:q}'
 
 
 rule write_report:
@@ -41,4 +41,4 @@ rule write_report:
     message:
         "Writing the report"
     shell:
-        "{pipeline.python:q} -m samestep.jobs report {output.html:q} {log:q}"
+        '"$SAMESTEP_PYTHON" -m samestep.jobs report {output.html:q} {log:q}'

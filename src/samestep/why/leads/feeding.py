@@ -49,7 +49,8 @@ def input_pipeline(script: Observed) -> Iterator[Lead]:
             edit = "x, y = prepare(all_samples)  # once\nmodel.fit(x, y, batch_size=batch_size)"
         text = "prepare the samples once, and keep them in memory"
         yield replace(lead, change=text, edit=edit, changes={"cache": {}})
-    if (share := script.share("before")) >= PLAIN:
+    calls_a_model = script.step.kind != "marker" or script.step.began
+    if calls_a_model and (share := script.share("before")) >= PLAIN:
         yield Lead(
             "input_pipeline",
             "prepare the data once, before the loop, and only slice it there",
