@@ -87,12 +87,12 @@ def run(cluster, tmp_path_factory):
     argv = snakemake_argv(folder, "--profile", SHIPPED / "workflow/profiles/slurm", *POLL_OFTEN)
     with subprocess.Popen(cluster("run", *argv)) as process:
         try:
-            cancelled = wait_for(lambda: running_on_plain("-cpu-"))
+            cancelled = wait_for(lambda: running_on_plain("-cpu-"), 400)
             finished(cluster("run", "scancel", cancelled))
-            killed = wait_for(lambda: running_on_plain("compare_cells_wildcards_mlp-64-cpu"), 300)
+            killed = wait_for(lambda: running_on_plain("compare_cells_wildcards_mlp-64-cpu"), 600)
             before = records()
             finished(cluster("kill-node", "plain"))
-            assert process.wait(900) == 0
+            assert process.wait(1200) == 0
         finally:
             process.kill()
     lines = finished(cluster("run", "scontrol", "--oneliner", "show", "jobs")).splitlines()

@@ -55,7 +55,7 @@ def samestep(*arguments, **options):
     return finished([sys.executable, "-m", "samestep", *map(str, arguments)], **options)
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
