@@ -114,6 +114,8 @@ class KerasTrainer(ABC):
             self._predict(source, tick)
 
     def _fit(self, source: Any, tick: Tick) -> None:
+        if not self.optimizer.built:  # Or Keras 3.4 would use up the first batch to build it.
+            self.optimizer.build(self.model.trainable_variables)
         self.model.make_train_function()
         self._call_after("train_function", tick, "stop_training")
         if self.task.feed == "loader":
