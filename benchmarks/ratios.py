@@ -25,7 +25,7 @@ from samestep.study.config import HeadToHead
 HERE = Path(__file__).resolve().parent
 WORKLOAD = "stacked_lstm"
 TWINS = [{"name": "a", "backend": "torch"}, {"name": "b", "backend": "torch"}]
-FINE = HeadToHead(budget_seconds=165, processes=8, round_seconds=0.3)
+FINE = HeadToHead(budget_seconds=172, processes=4, round_seconds=0.3)
 """What docs/method.md advises for small gaps."""
 BUSY_A_THIRD = """
 import sys, time
