@@ -15,7 +15,7 @@ from ..errors import BadValue, UserError
 from ..files import digest, file_hash, write_text
 from ..paths import SHIPPED
 from ..study.config import EnvironmentEntry
-from ..study.environments import Environment
+from ..study.environments import Environment, is_file
 from ..study.reading import read_text
 from . import packages
 from .base import announce, run
@@ -54,10 +54,6 @@ def of_interpreter(name: str, python: str, framework: str) -> Environment:
         raise BadValue(("python",), f"{python} lacks NumPy. Run: {python} -m pip install numpy")
     mark = digest(version, installed)
     return Environment(name=name, framework=framework, lock="", lock_hash=mark, python=path)
-
-
-def is_file(requirement: str) -> bool:
-    return requirement.endswith((".txt", ".in"))
 
 
 def lines_of(requirements: Sequence[str]) -> list[str]:

@@ -25,6 +25,7 @@ from ..report.tables import write_tables
 from ..runtime import named
 from ..runtime.base import announce
 from ..study.config import Config
+from ..study.environments import is_file
 from ..study.plan import Plan
 from ..study.reading import read_text
 from ..study.study import Study
@@ -178,7 +179,7 @@ class _Packer:
             own["python"] = "python3"
         if wanted := own.get("requirements"):
             folders = [self.folder / one for one in (".", *study.folders)]
-            files = (str(find_file(one, folders)) if named.is_file(one) else one for one in wanted)
+            files = (str(find_file(one, folders)) if is_file(one) else one for one in wanted)
             own["requirements"] = named.lines_of(list(files))
             _refuse_private("a requirement", "\n".join(own["requirements"]))
 

@@ -28,3 +28,7 @@ def environment(framework: str, device: str = "cpu", locks: Path | None = None) 
     if locks and (locks / lock.name).exists():
         lock = (locks / lock.name).absolute()
     return Environment(name=name, framework=framework, lock=str(lock), lock_hash=file_hash(lock))
+
+
+def is_file(requirement: str) -> bool:
+    return requirement.endswith((".txt", ".in"))

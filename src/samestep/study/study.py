@@ -19,7 +19,7 @@ from . import workload as workloads
 from .backends import BACKENDS
 from .chapters import CellChoice, Chapter, Claim
 from .config import BackendEntry, Config, EnvironmentEntry, WorkloadEntry
-from .environments import Environment, environment
+from .environments import Environment, environment, is_file
 from .schema import squash
 from .settings import Settings
 from .workload import Workload
@@ -184,8 +184,7 @@ def _environments(
 
 
 def _requirement(written: str, folders: Sequence[Path]) -> str:
-    is_file = written.endswith((".txt", ".in"))
-    return str(workloads.find_file(written, folders)) if is_file else written
+    return str(workloads.find_file(written, folders)) if is_file(written) else written
 
 
 def plain_name(name: str) -> str:

@@ -85,12 +85,16 @@ class Source:
                         waiting.append(text)
         return found
 
+    @cached_property
+    def packages(self) -> set[str]:
+        """The top-level names that its modules import."""
+        return {name.partition(".")[0] for code in self.modules.values() for name in _imports(code)}
+
     def framework(self, variables: Mapping[str, str]) -> str | None:
         """Which of the pinned environments it needs."""
         code = "\n".join(self.modules.values())
-        tops = {name.partition(".")[0] for text in self.modules.values() for name in _imports(text)}
-        used = {_FRAMEWORK_OF[name] for name in tops if name in _FRAMEWORK_OF}
-        if "keras" in tops:
+        used = {_FRAMEWORK_OF[name] for name in self.packages if name in _FRAMEWORK_OF}
+        if "keras" in self.packages:
             named = _KERAS_BACKEND.search(code)
             choices = [named and named[1], variables.get("KERAS_BACKEND")]
             if named and "setdefault" in code[max(named.start() - 15, 0) : named.start()]:
@@ -106,8 +110,7 @@ class Source:
         text = "\n".join([*self.modules.values(), *arguments])
         if not any(sign in text for sign in ("..", "parent", "dirname")):
             return []
-        tops = {name.partition(".")[0] for code in self.modules.values() for name in _imports(code)}
-        words = [*arguments, *tops, *(f"{name}.py" for name in tops)]
+        words = [*arguments, *self.packages, *(f"{name}.py" for name in self.packages)]
         return [path.name for path in self._named(self.path.parent.parent, words)]
 
     def linked(self, arguments: list[str]) -> list[str]:

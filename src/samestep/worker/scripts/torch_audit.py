@@ -65,12 +65,13 @@ class _Step(TorchDispatchMode):
         self.operators += 1
         self.complete &= name not in _OPAQUE
         forward = not self.in_recurrent and torch._C._current_graph_task_id() == -1
-        if forward and (count := _products(name, args, result)):
+        count = _products(name, args, result)
+        if forward and count:
             output = next(leaves(result))
             self.products[dtype_of(output)] += count
             self.rows = self.rows or (len(output) if output.dim() > 1 else 1)
             self.device = "gpu" if output.is_cuda else self.device
-        for factor in args if _products(name, args, result) else ():
+        for factor in args if count else ():
             self._count_denormals(factor)
         if "empty" not in name and "rnn" not in name:
             self._count_denormals(result)
